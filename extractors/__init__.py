@@ -1,0 +1,1 @@
+"""Videos in, features out. Never imports OpenNMT-py."""

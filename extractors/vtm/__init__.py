@@ -1,0 +1,1 @@
+"""Video-text matching: section 2.1 of the paper."""

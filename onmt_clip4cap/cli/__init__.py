@@ -1,0 +1,1 @@
+"""Argument parsing and printing for ``clip4cap``, one module a command."""

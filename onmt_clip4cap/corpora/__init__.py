@@ -1,0 +1,1 @@
+"""Annotation files in; video lists and references out."""

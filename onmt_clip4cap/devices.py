@@ -1,0 +1,37 @@
+"""Choosing where to compute, and at which precision."""
+
+import os
+
+import torch
+
+from onmt_clip4cap.errors import InputError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """Return the named device; for ``auto``, this process's GPU if there is one, else the CPU."""
+    n_gpus = torch.cuda.device_count()
+    if name == "auto":
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % n_gpus}" if n_gpus else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"{name!r} is not a device; try cpu, cuda or cuda:1") from None
+    if device.type == "cuda" and (device.index or 0) >= n_gpus:
+        raise InputError(f"cannot use {device}: this machine has {n_gpus} usable GPUs")
+    return device
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """Return the 16-bit type that the device multiplies in hardware, or else float32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Return a context in which matrix products use ``dtype`` while weights stay float32."""
+    is_mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_mixed else None, enabled=is_mixed)

@@ -1,0 +1,31 @@
+"""Faults that the user can put right, and how commands report them."""
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or option, the cause and, if known, the remedy."""
+
+
+def listed(names: Collection[object], limit: int = 10) -> str:
+    """Spell out the first few names for a message: ``a, b and 3 more``."""
+    shown = ", ".join(str(name) for name in islice(names, limit))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+@contextmanager
+def reported_by(command: str) -> Iterator[None]:
+    """End a command with one message, and no traceback, on bad input or Ctrl-C."""
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"{command}: error: {error}")
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(f"{command}: error: {cause}")
+    except KeyboardInterrupt:
+        print(f"{command}: interrupted", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,112 @@
+"""The feature folder's format, for its writer and its readers."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.files import PathLike, check_format_version, written_aside
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The identity of the image model that made some features."""
+
+    backbone: str  # as ``clip4cap extract --backbone`` takes it
+    digest: str  # of the weights themselves; this alone decides whether two are the same
+    vtm: str | None = None  # the file name of tuned weights
+    tuned_on: tuple[str, ...] | None = ()  # video ids; None if the tuned weights do not say
+
+    def __str__(self) -> str:
+        tuning = f" tuned as {self.vtm}" if self.vtm else ""
+        return f"{self.backbone}{tuning} ({self.digest[:12]})"
+
+    def refuse_tuned_videos(self, video_ids: Iterable[str], override: str) -> None:
+        """Refuse to evaluate on videos whose captions these weights have seen."""
+        seen = sorted(set(self.tuned_on or ()).intersection(video_ids))
+        if seen:
+            raise InputError(
+                f"{self} was tuned on {len(seen)} of these videos ({listed(seen)}), so scores "
+                f"on them would be inflated; leave them out, or pass {override}"
+            )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Which frames of a video are encoded."""
+
+    frames_per_second: float = 1.0
+    max_frames: int = 20  # 0 keeps all
+
+    def __str__(self) -> str:
+        limit = f"at most {self.max_frames}" if self.max_frames else "all kept"
+        return f"{self.frames_per_second:g} frames a second, {limit}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """How a folder's features were made."""
+
+    weights: Weights
+    sampling: Sampling
+    precisions: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "Manifest":
+        weights = dict(content["weights"])
+        if weights["tuned_on"] is not None:
+            weights["tuned_on"] = tuple(weights["tuned_on"])
+        return cls(
+            Weights(**weights), Sampling(**content["sampling"]), tuple(content["precisions"])
+        )
+
+
+def read_manifest(folder: PathLike) -> Manifest | None:
+    """Read a feature folder's manifest; folders from other tools have none."""
+    path = Path(folder) / MANIFEST_NAME
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        check_format_version(path, content["format_version"], FORMAT_VERSION)
+        return Manifest.from_dict(content)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a feature manifest ({error!r})") from error
+
+
+def read_features(path: PathLike) -> np.ndarray:
+    """Read and check one video's features, as float32 ``(n_frames, dim)``."""
+    with Path(path).open("rb") as stream:
+        try:
+            features = np.lib.format.read_array(stream, allow_pickle=False)
+        except (ValueError, MemoryError) as error:
+            raise InputError(f"{path} is damaged, or is not a .npy array: {error}") from error
+    if features.ndim == 3 and features.shape[1] == 1:
+        features = features[:, 0]
+    if features.ndim != 2 or features.size == 0:
+        raise InputError(
+            f"{path} has shape {features.shape}; features are (frames, 1, dim) or (frames, dim), "
+            "with at least one frame"
+        )
+    if features.dtype.kind != "f":
+        raise InputError(f"{path} holds {features.dtype} values; features are floats")
+    features = np.ascontiguousarray(features, dtype=np.float32)
+    if not np.isfinite(features).all():
+        raise InputError(f"{path} holds NaN or infinite values; extract it again")
+    return features
+
+
+def write_features(path: PathLike, features: np.ndarray) -> None:
+    """Write ``(n_frames, dim)`` features as the ``(n_frames, 1, dim)`` that OpenNMT-py reads."""
+    with written_aside(path) as stream:
+        np.save(stream, features[:, None].astype(np.float32))

@@ -1,0 +1,74 @@
+"""Reading users' text files, and writing files that are either whole or absent."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from onmt_clip4cap.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def read_text(path: PathLike) -> str:
+    """Read UTF-8, or the UTF-16 and Windows-1252 that Windows programs save."""
+    from charset_normalizer import from_path
+
+    match = from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not text in a known encoding; save it as UTF-8")
+    return str(match)
+
+
+def read_lines(path: PathLike) -> list[str]:
+    """Read a file's lines, empty ones included, with each run of white space made one space.
+
+    A stray CR, VT, FF or U+2028 inside a caption does not end its line, as it would for
+    ``str.splitlines``: that would shift every later caption to the wrong video.
+    """
+    text = read_text(path)
+    line_end = "\n" if "\n" in text else "\r"
+    lines = text.removesuffix(line_end).split(line_end) if text else []
+    return [" ".join(line.split()) for line in lines]
+
+
+@contextmanager
+def written_aside(path: PathLike) -> Iterator[BinaryIO]:
+    """Give a binary file that takes the name ``path`` only once the block ends without error."""
+    path = Path(path)
+    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            yield stream
+        partial.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text, whole or not at all."""
+    with written_aside(path) as stream:
+        stream.write(text.encode())
+
+
+def check_format_version(path: PathLike, found: object, supported: int) -> None:
+    """Refuse a file that a later release wrote."""
+    if not isinstance(found, int) or found > supported:
+        raise InputError(
+            f"{path} has format version {found}, but this release reads up to {supported}; "
+            "upgrade onmt-clip4cap"
+        )

@@ -1,0 +1,1 @@
+"""Caption metrics that equal pycocoevalcap's. Never imports torch."""

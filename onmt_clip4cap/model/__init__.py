@@ -1,0 +1,1 @@
+"""The captioner: UniVL's visual encoder, decoder and generator."""

@@ -1,0 +1,41 @@
+"""The group of processes that share one training job, as ``torchrun`` describes it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+
+
+@dataclass(frozen=True)
+class Process:
+    """This process's place in its job."""
+
+    rank: int = 0
+    world_size: int = 1
+
+    @classmethod
+    def from_environment(cls) -> "Process":
+        return cls(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the one process that logs and saves."""
+        return self.rank == 0
+
+
+@contextmanager
+def process_group(device: torch.device, backend: str | None = None) -> Iterator[Process]:
+    """Join the job's other processes, if any: over NCCL on GPUs and gloo on CPUs."""
+    process = Process.from_environment()
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+    if process.world_size == 1:
+        yield process
+        return
+    dist.init_process_group(backend or ("nccl" if device.type == "cuda" else "gloo"))
+    yield process
+    # Not on errors: a process that waits here for its peers would hide its own failure.
+    dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Caption training: prepared data, batches, the step, validation and checkpoints."""
