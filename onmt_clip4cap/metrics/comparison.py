@@ -1,0 +1,139 @@
+"""What every metric works on: hypotheses, each set against the references of its video."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from onmt_clip4cap.metrics.ngrams import (
+    Floats,
+    Integers,
+    NgramCounts,
+    count_ngrams,
+    expand_ranges,
+    locate,
+)
+
+
+class Captions:
+    """Tokenized captions, any number a video. What is derived from them is computed once.
+
+    Args:
+        by_video: For each video its captions, with single spaces between tokens.
+    """
+
+    def __init__(self, by_video: Sequence[Sequence[str]]) -> None:
+        sizes = np.array([len(captions) for captions in by_video], dtype=np.int64)
+        self.texts = list(chain.from_iterable(by_video))
+        self.n_videos = len(sizes)
+        self.video = np.repeat(np.arange(self.n_videos), sizes)
+        self.bounds = np.append(0, sizes.cumsum())  # video v has captions bounds[v]:bounds[v + 1]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @cached_property
+    def words(self) -> list[list[str]]:
+        return [text.split() for text in self.texts]
+
+    @cached_property
+    def lengths(self) -> Integers:
+        return np.array([len(words) for words in self.words], dtype=np.int64)
+
+    @cached_property
+    def ngrams(self) -> list[NgramCounts]:
+        return list(count_ngrams(self.words))
+
+
+class Matches(NamedTuple):
+    """The n-grams of one order that hypotheses share with their references.
+
+    Match ``m`` joins entry ``hypothesis[m]`` of one ``NgramCounts`` to ``reference[m]`` of another.
+    """
+
+    hypothesis: Integers
+    reference: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Hypotheses and the references to score them against.
+
+    Attributes:
+        videos: For each video of ``hypotheses``, its index in ``references``. By default both
+            hold the same videos in the same order.
+        leave_one_out: Hypothesis ``i`` is not compared with reference ``i``.
+    """
+
+    hypotheses: Captions
+    references: Captions
+    videos: Integers | None = None
+    leave_one_out: bool = False
+
+    @classmethod
+    def among(cls, candidates: Captions) -> "Comparison":
+        """Compare each candidate with the other candidates for its video (equation 6)."""
+        return cls(candidates, candidates, leave_one_out=True)
+
+    @cached_property
+    def n_references(self) -> Integers:
+        """``(n_hypotheses,)`` how many references each hypothesis has."""
+        first, end = self._reference_range
+        return end - first - self.leave_one_out
+
+    @cached_property
+    def pairs(self) -> tuple[Integers, Integers]:
+        """The hypothesis and the reference of every pair, sorted by hypothesis."""
+        hypothesis, reference = expand_ranges(*self._reference_range)
+        if self.leave_one_out:
+            return hypothesis[hypothesis != reference], reference[hypothesis != reference]
+        return hypothesis, reference
+
+    @cached_property
+    def matches(self) -> list[Matches]:
+        """The shared n-grams of each order."""
+        return list(map(self._match, self.hypotheses.ngrams, self.references.ngrams))
+
+    def over_references(self, reduction: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Reduce one value for each of ``pairs`` to one for each hypothesis."""
+        return reduction.reduceat(values, self.n_references.cumsum() - self.n_references)
+
+    def texts(self) -> Iterator[tuple[str, list[str]]]:
+        """Give each hypothesis with its references."""
+        references = self.references.texts
+        groups = np.split(self.pairs[1], self.n_references.cumsum()[:-1])
+        for hypothesis, group in zip(self.hypotheses.texts, groups, strict=True):
+            yield hypothesis, [references[index] for index in group.tolist()]
+
+    @cached_property
+    def _reference_range(self) -> tuple[Integers, Integers]:
+        video = self.hypotheses.video
+        if self.videos is not None:
+            video = self.videos[video]
+        return self.references.bounds[video], self.references.bounds[video + 1]
+
+    def _match(self, ours: NgramCounts, theirs: NgramCounts) -> Matches:
+        first, end = self._reference_range
+        ngram = locate(ours.hashes, theirs.hashes)[ours.ngram]  # -1 has no entries
+        hypothesis, reference = theirs.entries(ngram, first[ours.caption], end[ours.caption])
+        if self.leave_one_out:
+            return Matches(hypothesis[hypothesis != reference], reference[hypothesis != reference])
+        return Matches(hypothesis, reference)
+
+
+class Score(NamedTuple):
+    """One metric's value for all hypotheses together, and ``(n_hypotheses,)`` for each."""
+
+    overall: float
+    each: Floats
+
+    @classmethod
+    def mean_of(cls, each: Floats) -> "Score":
+        return cls(float(each.mean()), each)
+
+
+#: A metric gives its scores under pycocoevalcap's keys.
+Metric: TypeAlias = Callable[[Comparison], dict[str, Score]]
