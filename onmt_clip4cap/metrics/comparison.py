@@ -1,9 +1,9 @@
 """What every metric works on: hypotheses, each set against the references of its video."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from onmt_clip4cap.metrics.ngrams import (
     expand_ranges,
     locate,
 )
+from onmt_clip4cap.metrics.tokenizer import tokenize_all
 
 
 class Captions:
@@ -32,20 +33,22 @@ class Captions:
         self.video = np.repeat(np.arange(self.n_videos), sizes)
         self.bounds = np.append(0, sizes.cumsum())  # video v has captions bounds[v]:bounds[v + 1]
 
+    @classmethod
+    def from_plain_text(cls, by_video: Collection[Sequence[str]]) -> "Captions":
+        """Tokenize captions as pycocoevalcap would, given them in this order."""
+        texts = iter(tokenize_all(list(chain.from_iterable(by_video))))
+        return cls([list(islice(texts, len(captions))) for captions in by_video])
+
     def __len__(self) -> int:
         return len(self.texts)
 
     @cached_property
-    def words(self) -> list[list[str]]:
-        return [text.split() for text in self.texts]
-
-    @cached_property
     def lengths(self) -> Integers:
-        return np.array([len(words) for words in self.words], dtype=np.int64)
+        return np.fromiter(map(len, map(str.split, self.texts)), np.int64)
 
     @cached_property
     def ngrams(self) -> list[NgramCounts]:
-        return list(count_ngrams(self.words))
+        return list(count_ngrams(self.texts, self.lengths))
 
 
 class Matches(NamedTuple):
@@ -101,12 +104,12 @@ class Comparison:
         """Reduce one value for each of ``pairs`` to one for each hypothesis."""
         return reduction.reduceat(values, self.n_references.cumsum() - self.n_references)
 
-    def texts(self) -> Iterator[tuple[str, list[str]]]:
+    def texts(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Give each hypothesis with its references."""
         references = self.references.texts
         groups = np.split(self.pairs[1], self.n_references.cumsum()[:-1])
         for hypothesis, group in zip(self.hypotheses.texts, groups, strict=True):
-            yield hypothesis, [references[index] for index in group.tolist()]
+            yield hypothesis, tuple(references[index] for index in group.tolist())
 
     @cached_property
     def _reference_range(self) -> tuple[Integers, Integers]:

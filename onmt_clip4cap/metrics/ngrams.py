@@ -6,6 +6,7 @@ with no shared vocabulary. Among ten million n-grams, the chance of any collisio
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from hashlib import blake2b
 from itertools import chain
 from typing import TypeAlias
@@ -46,10 +47,10 @@ class NgramCounts:
         return expand_ranges(self.cell.searchsorted(row + first), self.cell.searchsorted(row + end))
 
 
-def count_ngrams(captions: Sequence[Sequence[str]]) -> Iterator[NgramCounts]:
-    """Count the unigrams, bigrams and so on, up to ``MAX_ORDER``, of captions given as words."""
-    words = _hash_words(list(chain.from_iterable(captions)))
-    owner = np.repeat(np.arange(len(captions)), [len(caption) for caption in captions])
+def count_ngrams(captions: Sequence[str], lengths: Integers) -> Iterator[NgramCounts]:
+    """Count the unigrams, bigrams and so on, up to ``MAX_ORDER``, of captions of these lengths."""
+    words = np.fromiter(map(_hash_word, chain.from_iterable(map(str.split, captions))), np.uint64)
+    owner = np.repeat(np.arange(len(captions)), lengths)
     windows = words  # windows[i] is the hash of the n-gram that starts at word i
     for n in range(1, MAX_ORDER + 1):
         first_owner = owner[: len(windows)]
@@ -73,13 +74,10 @@ def expand_ranges(starts: Integers, ends: Integers) -> tuple[Integers, Integers]
     return i, np.arange(len(i)) + np.repeat(ends - sizes.cumsum(), sizes)
 
 
-def _hash_words(words: Sequence[str]) -> Hashes:
+@cache
+def _hash_word(word: str) -> int:
     # Unlike hash(), this is the same in every process, so word weights can be stored.
-    table = {
-        word: int.from_bytes(blake2b(word.encode(), digest_size=8).digest(), "little")
-        for word in set(words)
-    }
-    return np.fromiter(map(table.__getitem__, words), np.uint64, len(words))
+    return int.from_bytes(blake2b(word.encode(), digest_size=8).digest(), "little")
 
 
 def _tabulate(occurrences: Hashes, owner: Integers, n_captions: int) -> NgramCounts:

@@ -1,50 +1,100 @@
 """Scoring one caption a video against references."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from onmt_clip4cap import __version__
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.metrics.bleu import bleu
-from onmt_clip4cap.metrics.cider import Cider, WordWeights
-from onmt_clip4cap.metrics.comparison import Captions, Comparison, Metric
-from onmt_clip4cap.metrics.rouge import rouge
-from onmt_clip4cap.metrics.tokenizer import tokenize
+from onmt_clip4cap.metrics.comparison import Captions, Comparison
+from onmt_clip4cap.metrics.names import SCORING_METRICS
+from onmt_clip4cap.metrics.suite import MetricSuite
 
 
 @dataclass(frozen=True)
 class Scores:
+    """One system's scores, under pycocoevalcap's keys and on its scale.
+
+    Attributes:
+        overall: The score of all videos together, for each key.
+        per_video: For each video, its own score for each key.
+        signature: What the scores depend on; compare them only where this is the same.
+        n_empty: How many hypotheses have no word. They are scored like any other.
+    """
+
     overall: dict[str, float]
     per_video: dict[str, dict[str, float]]
     signature: str
+    n_empty: int
 
 
-class Scorer(ExitStack):
+class Scorer:
+    """Score any number of systems on one set of videos, doing the references' work once.
+
+    Use it in a ``with`` block, which ends the Java processes of METEOR and SPICE.
+
+    Args:
+        references: For each video to score, its captions as plain text.
+        metrics: Any of ``bleu``, ``meteor``, ``rouge``, ``cider`` and ``spice``.
+    """
+
     def __init__(
-        self,
-        references: Mapping[str, Sequence[str]],
-        metrics: Sequence[str] = ("bleu", "rouge", "cider"),
+        self, references: Mapping[str, Sequence[str]], metrics: Iterable[str] = SCORING_METRICS
     ) -> None:
-        super().__init__()
+        if not references:
+            raise InputError("there is no video to score")
+        if bare := [
+            video for video, refs in references.items() if not refs or isinstance(refs, str)
+        ]:
+            raise InputError(f"each video needs a list of references; none for {listed(bare)}")
         self.videos = list(references)
-        self._references = Captions([list(map(tokenize, refs)) for refs in references.values()])
-        plain: dict[str, Metric] = {"bleu": bleu, "rouge": rouge}
-        self._metrics = [
-            plain.get(name) or Cider(WordWeights.from_corpus(self._references)) for name in metrics
-        ]
+        self._references = Captions.from_plain_text(references.values())
+        self._suite = MetricSuite(metrics, corpus=self._references)
+        self.signature = (
+            f"videos:{len(self.videos)}|refs:{len(self._references)}|tok:ptb|version:{__version__}"
+        )
 
     def score(self, hypotheses: Mapping[str, str]) -> Scores:
-        if odd := hypotheses.keys() ^ set(self.videos):
-            raise InputError(f"hypotheses and references differ in videos {listed(sorted(odd))}")
-        captions = Captions([[tokenize(hypotheses[video])] for video in self.videos])
-        comparison = Comparison(captions, self._references)
-        scores = {key: s for metric in self._metrics for key, s in metric(comparison).items()}
+        """Score plain-text captions, exactly one for each video of the references."""
+        check_same_videos(hypotheses, self.videos, "the hypotheses", "the references")
+        captions = Captions.from_plain_text([[hypotheses[video]] for video in self.videos])
+        scores = self._suite(Comparison(captions, self._references))
+        rows = np.column_stack([score.each for score in scores.values()]).tolist()
         return Scores(
-            {key: score.overall for key, score in scores.items()},
-            {
-                video: {key: float(score.each[i]) for key, score in scores.items()}
-                for i, video in enumerate(self.videos)
+            overall={key: score.overall for key, score in scores.items()},
+            per_video={
+                video: dict(zip(scores, row, strict=True))
+                for video, row in zip(self.videos, rows, strict=True)
             },
-            f"videos:{len(self.videos)}|refs:{len(self._references)}|tok:ptb|version:{__version__}",
+            signature=self.signature,
+            n_empty=captions.texts.count(""),
         )
+
+    def close(self) -> None:
+        self._suite.close()
+
+    def __enter__(self) -> "Scorer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def check_all_in(
+    videos: Collection[str], others: Container[str], source: object, other_source: object
+) -> None:
+    """Refuse videos that are not among the others, naming them and where each set is from."""
+    if odd := [video for video in videos if video not in others]:
+        raise InputError(
+            f"{len(odd)} of the {len(videos)} videos in {source} are not in {other_source}: "
+            f"{listed(odd)}"
+        )
+
+
+def check_same_videos(
+    videos: Collection[str], others: Collection[str], source: object, other_source: object
+) -> None:
+    """Refuse two sets of videos that differ."""
+    check_all_in(videos, set(others), source, other_source)
+    check_all_in(others, set(videos), other_source, source)

@@ -1,0 +1,50 @@
+"""Score a system's captions against references."""
+
+import argparse
+import json
+
+from onmt_clip4cap.files import write_text
+from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS, printed_name
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "hypotheses", help="a COCO result file, or a text file whose lines follow --videos"
+    )
+    parser.add_argument("--refs", required=True, metavar="FILE", help="an annotation file")
+    parser.add_argument("--videos", metavar="LIST", help="the videos to score, one a line")
+    parser.add_argument(
+        "--partial", action="store_true", help="score a result file that holds part of a split"
+    )
+    add_metrics_option(parser, SCORING_METRICS)
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON with pycocoevalcap's keys and scale"
+    )
+    parser.add_argument(
+        "--per-video", metavar="FILE", help="also write each video's scores to this JSON file"
+    )
+
+
+def add_metrics_option(parser: argparse.ArgumentParser, default: tuple[str, ...]) -> None:
+    parser.add_argument(
+        "--metrics",
+        default=",".join(default),
+        metavar="NAMES",
+        help=f"any of {','.join(METRIC_KEYS)}; meteor and spice need Java (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from onmt_clip4cap.metrics.score_files import check_is_no_input, score_file
+
+    if args.per_video:
+        check_is_no_input(args.per_video, [args.hypotheses, args.refs, args.videos])
+    scores = score_file(args.hypotheses, args.refs, args.videos, args.metrics, args.partial)
+    if args.per_video:
+        write_text(args.per_video, json.dumps(scores.per_video, ensure_ascii=False) + "\n")
+    if args.json:
+        print(json.dumps({**scores.overall, "signature": scores.signature}))
+        return
+    for key, value in scores.overall.items():
+        print(f"{printed_name(key):<8}{100 * value:7.2f}")
+    print(f"Scores are ×100, as in papers. {scores.signature}")

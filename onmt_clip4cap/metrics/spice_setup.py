@@ -1,0 +1,142 @@
+"""Getting the jars that SPICE needs and pycocoevalcap does not include."""
+
+import logging
+import shutil
+import subprocess
+from contextlib import closing
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryFile
+from urllib.request import urlopen
+from zipfile import BadZipFile, ZipFile
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.metrics.comparison import Captions, Comparison
+from onmt_clip4cap.metrics.java import java_version
+from onmt_clip4cap.metrics.spice import (
+    CORENLP_JARS,
+    FIRST_JAVA_WITHOUT_NASHORN,
+    NASHORN_JARS,
+    Spice,
+    spice_folder,
+)
+
+logger = logging.getLogger(__name__)
+
+STANFORD_URL = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
+MAVEN_ARTIFACTS = (
+    "edu.stanford.nlp:stanford-corenlp:3.6.0",
+    "edu.stanford.nlp:stanford-corenlp:3.6.0:jar:models",
+    "org.openjdk.nashorn:nashorn-core:15.4",
+    *(f"org.ow2.asm:asm{part}:7.3.1" for part in ("", "-analysis", "-commons", "-tree", "-util")),
+)
+_MAVEN_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy"
+_MAVEN_SECONDS = 3600
+_SILENCE_SECONDS = 60
+
+
+def set_up_spice(source: PathLike | None = None) -> Path:
+    """Put SPICE's jars in the user's cache, unless working ones are there, and give their folder.
+
+    They come from the folder ``source`` if it is given, else through Maven if it is installed,
+    else from Stanford's site. They are kept only once SPICE has given a known score with them.
+    """
+    needs_nashorn = java_version("SPICE") >= FIRST_JAVA_WITHOUT_NASHORN
+    jars, trial = spice_folder() / "jars", spice_folder() / "trial"
+    jars.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(jars.with_suffix(".lock")):
+        shutil.rmtree(trial, ignore_errors=True)  # what a killed run left
+        try:
+            if not _works(jars, trial / "old"):
+                _fetch(source, trial / "jars", needs_nashorn)
+                _check(trial)
+                shutil.rmtree(jars, ignore_errors=True)
+                (trial / "jars").rename(jars)
+        finally:
+            shutil.rmtree(trial, ignore_errors=True)
+    return jars
+
+
+def _fetch(source: PathLike | None, jars: Path, needs_nashorn: bool) -> None:
+    jars.mkdir(parents=True)
+    if source is not None:
+        _copy_from_folder(Path(source), jars, needs_nashorn)
+    elif shutil.which("mvn"):
+        for artifact in MAVEN_ARTIFACTS:
+            _copy_with_maven(artifact, jars)
+    elif needs_nashorn:
+        raise InputError(
+            f"from Java {FIRST_JAVA_WITHOUT_NASHORN} on, SPICE needs a JavaScript engine that "
+            "Stanford's site does not have; install Maven (on Debian: apt install maven), "
+            "use an older Java, or name a folder of jars with --from"
+        )
+    else:
+        _download_from_stanford(jars)
+
+
+def _copy_from_folder(source: Path, jars: Path, needs_nashorn: bool) -> None:
+    for pattern in (*CORENLP_JARS, NASHORN_JARS, "asm-*.jar"):
+        found = list(source.glob(pattern))
+        if not found and (needs_nashorn or pattern in CORENLP_JARS):
+            raise InputError(f"{source} does not hold {pattern}, which SPICE needs")
+        for jar in found:
+            shutil.copyfile(jar, jars / jar.name)
+
+
+def _copy_with_maven(artifact: str, jars: Path) -> None:
+    logger.info("Fetching %s through Maven", artifact)
+    command = ["mvn", "--batch-mode", "--quiet", "--strict-checksums", _MAVEN_COPY]
+    command += [f"-Dartifact={artifact}", f"-DoutputDirectory={jars}"]
+    try:
+        subprocess.run(command, cwd=jars, capture_output=True, check=True, timeout=_MAVEN_SECONDS)
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        said = (error.stdout or error.stderr or b"no message").decode(errors="replace")
+        raise InputError(
+            f"Maven could not fetch {artifact} ({said.splitlines()[0]}); "
+            "without a network, name a folder of jars with --from"
+        ) from None
+
+
+def _download_from_stanford(jars: Path) -> None:
+    logger.info("Downloading %s", STANFORD_URL)
+    try:
+        with TemporaryFile(dir=jars) as download:
+            with (
+                urlopen(STANFORD_URL, timeout=_SILENCE_SECONDS) as response,
+                tqdm.wrapattr(response, "read", total=response.length, disable=None) as stream,
+            ):
+                shutil.copyfileobj(stream, download)
+            with ZipFile(download) as archive:
+                for name in CORENLP_JARS:
+                    (jars / name).write_bytes(archive.read(f"{Path(STANFORD_URL).stem}/{name}"))
+    except (OSError, HTTPException, BadZipFile, KeyError) as error:
+        raise InputError(
+            f"could not get CoreNLP from {STANFORD_URL} ({error}); "
+            "install Maven, or name a folder of jars with --from"
+        ) from None
+
+
+def _works(jars: Path, scratch: Path) -> bool:
+    # Away from the stored parses, which would let SPICE pass without loading its models.
+    scratch.mkdir(parents=True)
+    (scratch / "jars").symlink_to(jars)
+    try:
+        _check(scratch)
+    except InputError:
+        return False
+    return True
+
+
+def _check(folder: Path) -> None:
+    # The reference has 4 tuples, and the hypothesis has all of them but (guitar, red).
+    known = Comparison(
+        Captions([["a man plays a guitar"]]), Captions([["a man plays a red guitar"]])
+    )
+    with closing(Spice(folder)) as spice:
+        score = spice(known)["SPICE"].overall
+    if abs(score - 6 / 7) > 1e-9:
+        raise InputError(f"with these jars SPICE gives {score:.4f} for a pair that scores 0.8571")

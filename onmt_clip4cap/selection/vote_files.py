@@ -1,0 +1,87 @@
+"""Voting among files of hypotheses."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from onmt_clip4cap.corpora.hypotheses import read_hypotheses, write_hypotheses
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import PathLike, read_lines
+from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
+from onmt_clip4cap.metrics.score_files import check_is_no_input, read_listed_hypotheses
+from onmt_clip4cap.metrics.scoring import check_all_in, check_same_videos
+from onmt_clip4cap.selection.voting import Vote, vote
+from onmt_clip4cap.selection.weak_models import Shortlist
+
+logger = logging.getLogger(__name__)
+
+
+def vote_files(
+    hypotheses: Sequence[PathLike],
+    output: PathLike,
+    videos: PathLike | None = None,
+    metrics: Iterable[str] = VOTING_METRICS,
+    explain: Sequence[str] = (),
+) -> str:
+    """Vote among systems' files and write the winning captions.
+
+    Args:
+        hypotheses: COCO result files, or text files whose lines follow ``videos``.
+        output: A COCO result file if the name ends in ``.json``, else a caption a line.
+        videos: A list of the videos. Without it, text files' videos are their line numbers.
+        explain: Videos whose choice to explain.
+
+    Returns:
+        For each video in ``explain``, a table of its candidates and their scores.
+    """
+    check_is_no_input(output, [*hypotheses, videos])
+    if videos is None and not any(map(_is_json, [*hypotheses, output])):
+        numbers = [str(number + 1) for number in range(len(read_lines(hypotheses[0])))]
+        systems = [read_hypotheses(path, numbers) for path in hypotheses]
+    else:
+        systems = [read_listed_hypotheses(path, videos) for path in hypotheses]
+    for path, system in zip(hypotheses, systems, strict=True):
+        check_same_videos(system, systems[0], path, hypotheses[0])
+    check_all_in(explain, systems[0], "--explain", hypotheses[0])
+    result = vote(systems, metrics)
+    write_hypotheses(output, result.hypotheses)
+    return "".join(_explanation(result, video, hypotheses) for video in explain)
+
+
+def drop_weak_models(
+    hypotheses: Sequence[PathLike], validation_scores: Sequence[PathLike], shortlist: Shortlist
+) -> list[PathLike]:
+    """Give the files of the models that stay, best first, so that ties go to the best.
+
+    Args:
+        validation_scores: For each model, a file that ``clip4cap score --json`` printed.
+    """
+    if len(validation_scores) != len(hypotheses):
+        raise InputError(
+            f"there are {len(hypotheses)} files of hypotheses, "
+            f"but {len(validation_scores)} of validation scores"
+        )
+    scores = [shortlist.read_score(path) for path in validation_scores]
+    kept = shortlist.choose(scores)
+    for index, path in enumerate(hypotheses):
+        verdict = "Keeping" if index in kept else "Dropping"
+        logger.info("%s %s (%s %.2f)", verdict, path, shortlist.rank_by, 100 * scores[index])
+    if len(kept) < 2:
+        raise InputError(f"only {hypotheses[kept[0]]} is left to vote; lower --min-ratio")
+    return [hypotheses[index] for index in kept]
+
+
+def _is_json(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".json"
+
+
+def _explanation(result: Vote, video: str, names: Sequence[PathLike]) -> str:
+    row = list(result.candidates).index(video)
+    columns = {"importance": result.importance[row]}
+    columns |= {printed_name(key): scores[row] for key, scores in result.agreement.items()}
+    lines = [f"{video} (scores ×100, * wins)", " " + "".join(f"{name:>11}" for name in columns)]
+    for system in (-result.importance[row]).argsort(kind="stable"):
+        mark = "*" if system == result.winners[row] else " "
+        numbers = "".join(f"{100 * scores[system]:11.2f}" for scores in columns.values())
+        lines.append(f"{mark}{numbers}  {names[system]}: {result.candidates[video][system]}")
+    return "\n".join(lines) + "\n"
