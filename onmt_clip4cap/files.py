@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -11,29 +11,49 @@ from onmt_clip4cap.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+MAX_INPUT_BYTES = 2**30  # several million captions; MSR-VTT takes 23 MB
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """Read a whole file of captions or ids, unless it is too large to be one."""
+    path = Path(path)
+    if path.stat().st_size > MAX_INPUT_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_INPUT_BYTES // 2**20} MiB")
+    return path.read_bytes()
+
 
 def read_text(path: PathLike) -> str:
     """Read UTF-8, or the UTF-16 and Windows-1252 that Windows programs save."""
-    from charset_normalizer import from_path
+    from charset_normalizer import from_bytes
 
-    match = from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
+    match = from_bytes(
+        read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
     ).best()
     if match is None:
         raise InputError(f"{path} is not text in a known encoding; save it as UTF-8")
     return str(match)
 
 
-def read_lines(path: PathLike) -> list[str]:
-    """Read a file's lines, empty ones included, with each run of white space made one space.
+def split_lines(text: str) -> list[str]:
+    """Cut text into lines, empty ones included.
 
     A stray CR, VT, FF or U+2028 inside a caption does not end its line, as it would for
     ``str.splitlines``: that would shift every later caption to the wrong video.
     """
-    text = read_text(path)
     line_end = "\n" if "\n" in text else "\r"
-    lines = text.removesuffix(line_end).split(line_end) if text else []
-    return [" ".join(line.split()) for line in lines]
+    return text.removesuffix(line_end).split(line_end) if text else []
+
+
+def one_line(text: str) -> str:
+    """Trim text, and make each run of white space, line breaks included, one space."""
+    if text.isprintable() and "  " not in text:  # the usual case, and much quicker
+        return text.strip()
+    return " ".join(text.split())
+
+
+def read_lines(path: PathLike) -> list[str]:
+    """Read a file's lines, empty ones included, with each run of white space made one space."""
+    return [one_line(line) for line in split_lines(read_text(path))]
 
 
 @contextmanager
@@ -63,6 +83,23 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text, whole or not at all."""
     with written_aside(path) as stream:
         stream.write(text.encode())
+
+
+def replace_files(texts: Mapping[Path, str], outdated: Iterable[Path] = ()) -> None:
+    """Write files that belong together, and remove ``outdated`` ones.
+
+    The old files stay until every new one is on disk, and go before any new one takes its name:
+    an interruption can leave a file missing, but never old files beside new ones.
+    """
+    with ExitStack() as renames:
+        for path, text in texts.items():
+            stream = renames.enter_context(written_aside(path))
+            stream.write(text.encode())
+            stream.flush()
+        for path in outdated:
+            path.unlink(missing_ok=True)
+        for path in texts:
+            path.resolve().unlink(missing_ok=True)
 
 
 def check_format_version(path: PathLike, found: object, supported: int) -> None:

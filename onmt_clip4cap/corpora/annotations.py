@@ -1,23 +1,30 @@
-"""Annotation files."""
+"""References for scoring, from any annotations that ``clip4cap prepare`` reads."""
 
-import csv
-import json
+from collections.abc import Collection
 from pathlib import Path
 
-from onmt_clip4cap.files import PathLike, read_lines, read_text
+from onmt_clip4cap.corpora import msrvtt, msvd
+from onmt_clip4cap.corpora.formats import read_corpus
+from onmt_clip4cap.corpora.ids import video_id
+from onmt_clip4cap.files import PathLike
 
 
-def read_references(path: PathLike) -> dict[str, list[str]]:
-    """Map each video id in an annotation file to its captions."""
-    if Path(path).suffix == ".json":
-        content = json.loads(read_text(path))
-        rows = content.get("sentences") or content["annotations"]
-        pairs = [(row.get("video_id", row.get("image_id")), row["caption"]) for row in rows]
-    elif Path(path).suffix == ".csv":
-        pairs = [(row["video_id"], row["sentence"]) for row in csv.DictReader(read_lines(path))]
-    else:
-        pairs = [line.partition(" ")[::2] for line in read_lines(path)]
-    references: dict[str, list[str]] = {}
-    for video, caption in pairs:
-        references.setdefault(str(video), []).append(" ".join(caption.split()))
-    return references
+def read_references(path: PathLike, videos: Collection[str] = ()) -> dict[str, list[str]]:
+    """Map the id of every video in an annotation file, or an MSVD folder, to its captions.
+
+    Args:
+        path: the annotations.
+        videos: the ids that will be looked up. Where they know a video by another name, such as
+            MSVD's ``vid1301`` for ``eyhzdC936uk_15_27``, the result uses their name.
+    """
+    path = Path(path)
+    corpus = msvd.read_msvd([path]) if path.is_dir() else read_corpus(path)
+    corpus = corpus.named_like(videos)
+    if unknown := [video for video in videos if video not in corpus.captions]:
+        corpus.aliases = {
+            **msvd.other_ids(corpus.captions, [path.parent]),
+            **msrvtt.other_ids(corpus.captions),
+            **{video_id(name): name for name in unknown if video_id(name) != name},
+        }
+        corpus = corpus.named_like(videos)
+    return corpus.captions

@@ -1,35 +1,121 @@
 """A system's captions, one a video."""
 
 import json
+import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from onmt_clip4cap.corpora.columns import Columns, headings_of
+from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS, Table
+from onmt_clip4cap.corpora.delimited import parse_table
+from onmt_clip4cap.corpora.ids import video_id
+from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, read_lines, read_text, write_text
+from onmt_clip4cap.files import PathLike, one_line, read_text, split_lines, write_text
+
+logger = logging.getLogger(__name__)
 
 
 def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict[str, str]:
-    """Read a COCO result file, or a text file whose lines follow ``videos``."""
-    if Path(path).suffix.lower() == ".json":
-        results = json.loads(read_text(path))
-        ids = [str(result["image_id"]) for result in results]
-        captions = [" ".join(result["caption"].split()) for result in results]
-    elif videos is None:
-        raise InputError(f"{path} does not name its videos; give their list with --videos")
+    """Map each video id to a system's caption, which may be empty.
+
+    Args:
+        path: a COCO result file, a table of videos and captions, or a caption a line.
+        videos: the ids that the lines follow. From a file that names its own videos, exactly
+            these are taken, in this order.
+    """
+    if videos is not None:
+        _refuse_repeats(videos, f"the video list for {path} repeats")
+    text = read_text(path)
+    if is_json(text, path):
+        hypotheses = _named(flatten(parse_json(text, path), path, Columns()), videos)
+    elif videos is None and Path(path).suffix.lower() in (".csv", ".tsv") or _has_ids(text, videos):
+        hypotheses = _named(parse_table(text, path, Columns()), videos)
     else:
-        ids, captions = list(videos), read_lines(path)
-    if len(ids) != len(captions):
-        raise InputError(f"{path} has {len(captions)} lines for {len(ids)} videos")
-    if repeated := [video for video, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"{path} has more than one caption for {listed(repeated)}")
-    return dict(zip(ids, captions, strict=True))
+        hypotheses = _in_order(split_lines(text), videos, path)
+    for video, caption in hypotheses.items():
+        if len(caption) > MAX_CAPTION_CHARACTERS:
+            raise InputError(
+                f"{path}: {video} has a caption over the limit of "
+                f"{MAX_CAPTION_CHARACTERS:,} characters"
+            )
+    return hypotheses
 
 
 def write_hypotheses(path: PathLike, hypotheses: Mapping[str, str]) -> None:
     """Write COCO results when the name ends in ``.json``, else a caption a line."""
     if Path(path).suffix.lower() == ".json":
-        results = [{"image_id": video, "caption": text} for video, text in hypotheses.items()]
-        write_text(path, json.dumps(results, ensure_ascii=False) + "\n")
+        results = [
+            {"image_id": video, "caption": one_line(caption)}
+            for video, caption in hypotheses.items()
+        ]
+        write_text(path, json.dumps(results, indent=1) + "\n")
     else:
-        write_text(path, "".join(" ".join(text.split()) + "\n" for text in hypotheses.values()))
+        write_text(path, "".join(f"{one_line(caption)}\n" for caption in hypotheses.values()))
+
+
+def _refuse_repeats(videos: Sequence[str], complaint: str) -> None:
+    if repeated := [video for video, count in Counter(videos).items() if count > 1]:
+        raise InputError(f"{complaint} {listed(repeated)}; each video takes one caption")
+
+
+def _has_ids(text: str, videos: Sequence[str] | None) -> bool:
+    """Tell whether every listed video begins a line, so that ids are not scored as words."""
+    starts = re.findall(r'^"?([^\t,;|"\n]+)"?[\t,;|]', text, flags=re.MULTILINE)
+    return bool(videos) and {*starts, *map(video_id, starts)}.issuperset(videos or ())
+
+
+def _in_order(lines: list[str], videos: Sequence[str] | None, path: PathLike) -> dict[str, str]:
+    if not lines:
+        raise InputError(f"{path} is empty: it has no captions")
+    if videos is None:
+        raise InputError(f"{path} does not name its videos; give their list with --videos")
+    captions = [one_line(line) for line in lines]
+    if len(captions) < len(videos) or any(captions[len(videos) :]):
+        raise InputError(
+            f"{path} has {len(captions)} lines but the list has {len(videos)} videos; "
+            "it needs one line a video, in the list's order"
+        )
+    return dict(zip(videos, captions, strict=False))
+
+
+def _named(table: Table, videos: Sequence[str] | None) -> dict[str, str]:
+    if not table.rows:
+        raise InputError(f"{table.path} is empty: it has no captions")
+    wanted = set(videos or ())
+    ids = [_id(name.strip(), wanted) for name in table.video_names(Columns())]
+    _refuse_repeats(ids, f"{table.path} has more than one caption for")
+    hypotheses = dict(zip(ids, _captions(table), strict=True))
+    if videos is None:
+        return hypotheses
+    if missing := [video for video in videos if video not in hypotheses]:
+        raise InputError(
+            f"{table.path} has no caption for {len(missing)} of the {len(videos)} listed videos "
+            f"({listed(missing)}); it has {listed(ids, limit=3)}"
+        )
+    if len(ids) > len(videos):
+        logger.info("%s: using the %d listed videos of its %d", table.path, len(videos), len(ids))
+    return {video: hypotheses[video] for video in videos}
+
+
+def _id(name: str, wanted: set[str]) -> str:
+    # Unless the list says otherwise, "a.avi" stays: it is the id of the video "a.avi.mp4".
+    is_name = name.endswith(".npy") or video_id(name) in wanted
+    return video_id(name) if is_name and name not in wanted else name
+
+
+def _captions(table: Table) -> list[str]:
+    headings = Columns().find_captions(headings_of(table.rows), table.path)
+    if len(headings) > 1:
+        raise InputError(f"{table.path} has more than one caption a video: {listed(headings)}")
+    captions = []
+    for index, row in enumerate(table.rows):
+        caption = row.get(headings[0])
+        if isinstance(caption, list) and len(caption) == 1:  # as pycocoevalcap's scorers take it
+            caption = caption[0]
+        if not isinstance(caption, str):
+            raise table.error(index, f"{headings[0]!r} must be one caption, as text")
+        captions.append(one_line(caption))
+    return captions

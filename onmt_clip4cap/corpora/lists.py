@@ -1,9 +1,46 @@
 """Video lists."""
 
-from onmt_clip4cap.files import PathLike, read_lines
+from pathlib import Path
+
+from onmt_clip4cap.corpora.columns import Columns, plain
+from onmt_clip4cap.corpora.delimited import parse_table
+from onmt_clip4cap.corpora.ids import identify, is_file_name
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import PathLike, read_text, split_lines
+
+_HEADERS = ("videoid", "videoids", "video", "videos", "filename", "id")
 
 
 def read_video_ids(path: PathLike) -> list[str]:
-    """Read a list with a video a line, as ids with or without ``.npy``."""
-    ids = [line.removesuffix(".npy") for line in read_lines(path) if line]
-    return ids[1:] if ids[:1] == ["video_id"] else ids
+    """Read a list of videos, in its order and with its repeats.
+
+    A line is an id, or the name of a video or of its ``.npy`` file. Empty lines, comments and a
+    header such as ``video_id`` are passed over. Of a CSV or TSV file, the video column is read.
+    """
+    text = read_text(path)
+    names = [name for line in split_lines(text) if (name := _name_in(line))]
+    if _is_table(path, names):
+        table = parse_table(text, path, Columns())
+        names = table.video_names(Columns()) if table.rows else []
+    elif names and plain(names[0]) in _HEADERS:
+        del names[0]
+    if not names:
+        raise InputError(f"{path} lists no videos")
+    ids = identify(dict.fromkeys(names), path)
+    return [ids[name] for name in names]
+
+
+def _name_in(line: str) -> str:
+    name = line.strip()
+    if name.startswith("# ") and not is_file_name(name):
+        return ""
+    return name[1:-1] if name.startswith('"') and name.endswith('"') else name
+
+
+def _is_table(path: PathLike, names: list[str]) -> bool:
+    """Tell a table from a bare column of names that a spreadsheet saved."""
+    return Path(path).suffix.lower() in (".csv", ".tsv") and any(
+        not is_file_name(name)
+        and (Columns().video_headings([name]) or not set(name).isdisjoint("\t,;|"))
+        for name in names
+    )

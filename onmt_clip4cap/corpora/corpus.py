@@ -1,0 +1,149 @@
+"""Captions grouped by video, whatever file they came from."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from onmt_clip4cap.corpora.columns import Columns, Row, headings_of
+from onmt_clip4cap.corpora.ids import identify
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.files import PathLike, one_line
+
+MAX_CAPTION_CHARACTERS = 10_000
+MAX_CAPTIONS = 20_000_000
+
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_LIST_IN_A_CELL = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)*\]")
+
+
+@dataclass
+class Corpus:
+    """What annotation files say about each video, by video id."""
+
+    captions: dict[str, list[str]] = field(default_factory=dict)
+    split_labels: dict[str, set[str]] = field(default_factory=dict)  # as the split column has them
+    aliases: dict[str, str] = field(default_factory=dict)  # a second id that other files may use
+
+    def renamed(self, new_ids: Mapping[str, str]) -> "Corpus":
+        """Give some videos new ids; their old ones become their aliases."""
+        renamed = Corpus()
+        for old, captions in self.captions.items():
+            new = new_ids.get(old, old)
+            renamed.captions.setdefault(new, []).extend(captions)
+            if old in self.split_labels:
+                renamed.split_labels.setdefault(new, set()).update(self.split_labels[old])
+            if alias := old if new != old else self.aliases.get(old):
+                renamed.aliases[new] = alias
+        return renamed
+
+    def named_like(self, videos: Iterable[str]) -> "Corpus":
+        """Call a video by its alias wherever ``videos`` does."""
+        unknown = set(videos).difference(self.captions)
+        new_ids = {video: alias for video, alias in self.aliases.items() if alias in unknown}
+        return self.renamed(new_ids) if new_ids else self
+
+    def add(self, other: "Corpus", path: PathLike) -> None:
+        """Take in another file's videos."""
+        if repeated := [video for video in other.captions if video in self.captions]:
+            raise InputError(
+                f"{path} repeats {len(repeated)} videos of an earlier file ({listed(repeated)}); "
+                "each video's captions must be in one file"
+            )
+        self.captions.update(other.captions)
+        self.split_labels.update(other.split_labels)
+        self.aliases.update(other.aliases)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's rows, each a mapping from heading to cell."""
+
+    path: PathLike
+    rows: Sequence[Row]
+    lines: Sequence[int] = ()  # where each row is, in a file that has a row a line
+
+    def error(self, index: int, cause: str) -> InputError:
+        place = f"line {self.lines[index]}" if self.lines else f"entry {index + 1}"
+        return InputError(f"{self.path}, {place}: {cause}")
+
+    def video_names(self, columns: Columns) -> list[str]:
+        """Give each row's video, as the file spells it."""
+        heading = columns.find_video(self.rows, self.path)
+        names: list[str] = []
+        for row in self.rows:
+            name = row.get(heading)
+            if not isinstance(name, str) or not name.strip():
+                raise self.error(len(names), f"no video is named under {heading!r}")
+            names.append(name)
+        return names
+
+    def to_corpus(self, columns: Columns) -> Corpus:
+        """Group the rows' captions and splits by video."""
+        if not self.rows:
+            raise InputError(f"{self.path} holds no captions")
+        names = self.video_names(columns)
+        ids = identify(dict.fromkeys(names), self.path)
+        headings = headings_of(self.rows)
+        corpus = Corpus({video: [] for video in ids.values()})
+        rows_captions = self._captions(names, columns.find_captions(headings, self.path))
+        for name, captions in zip(names, rows_captions, strict=True):
+            corpus.captions[ids[name]] += captions
+        if split := columns.find_split(headings, self.path):
+            for name, row in zip(names, self.rows, strict=True):
+                if label := str(row.get(split) or "").strip():
+                    corpus.split_labels.setdefault(ids[name], set()).add(label)
+        return corpus
+
+    def _captions(self, names: Sequence[str], headings: Sequence[str]) -> Iterable[list[str]]:
+        count = 0
+        for index, row in enumerate(self.rows):
+            captions: list[str] = []
+            try:
+                for heading in headings:
+                    captions += captions_in(row.get(heading))
+            except ValueError as error:
+                raise self.error(index, f"{names[index]} has {error}") from error
+            if not captions:
+                raise self.error(index, f"{names[index]} has no caption; add one or delete it")
+            count += len(captions)
+            if count > MAX_CAPTIONS:
+                raise InputError(f"{self.path} is over the limit of {MAX_CAPTIONS:,} captions")
+            yield captions
+
+
+def captions_in(cell: object) -> list[str]:
+    """Give the captions in a cell, which holds none, one or a list of them."""
+    if isinstance(cell, str):
+        if not (cell.startswith("[") and _LIST_IN_A_CELL.fullmatch(cell.rstrip())):
+            caption = _caption(cell)
+            return [caption] if caption else []
+        cell = [_unquoted(quoted) for quoted in re.findall(_QUOTED, cell)]
+    items = cell if isinstance(cell, list | tuple) else [cell]
+    return [caption for item in items if item is not None and (caption := _caption(item))]
+
+
+def _unquoted(quoted: str) -> str:
+    """Read one item of a list that JSON, Python or NumPy has printed into a cell."""
+    try:
+        return json.loads(quoted)
+    except json.JSONDecodeError:
+        try:
+            return ast.literal_eval(one_line(quoted))
+        except SyntaxError as error:
+            raise ValueError(f"a damaged list of captions ({error.msg})") from error
+
+
+def _caption(item: object) -> str:
+    if not isinstance(item, str):
+        item = " ".join(_words(item))
+    if len(item) > MAX_CAPTION_CHARACTERS:
+        raise ValueError(f"a caption over the limit of {MAX_CAPTION_CHARACTERS:,} characters")
+    return one_line(item)
+
+
+def _words(item: object) -> Sequence[str]:
+    if isinstance(item, list | tuple) and all(isinstance(word, str) for word in item):
+        return item
+    raise ValueError(f"a caption that is not text but of type {type(item).__name__}")

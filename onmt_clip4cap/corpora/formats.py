@@ -1,0 +1,81 @@
+"""Reading one annotation file of any kind."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from onmt_clip4cap.corpora.columns import Columns, headed
+from onmt_clip4cap.corpora.corpus import Corpus, Table
+from onmt_clip4cap.corpora.delimited import parse_table
+from onmt_clip4cap.corpora.ids import identify, is_file_name
+from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
+from onmt_clip4cap.corpora.pickles import PICKLE_SUFFIXES, read_pickle
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.files import PathLike, read_text
+
+logger = logging.getLogger(__name__)
+
+_SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+_MSVD_HEADINGS = ("videoid", "start", "end", "language", "description", "workerid")
+
+
+def read_corpus(path: PathLike, columns: Columns | None = None) -> Corpus:
+    """Read a table, or a JSON, JSON Lines or pickle file, of videos and their captions."""
+    columns = columns or Columns()
+    suffix = Path(path).suffix.lower()
+    if suffix in _SPREADSHEET_SUFFIXES:
+        raise InputError(f"{path} is a spreadsheet; save it as CSV UTF-8")
+    if suffix in PICKLE_SUFFIXES:
+        return flatten(read_pickle(path), path, columns).to_corpus(columns)
+    text = read_text(path)
+    if not is_json(text, path):
+        return _resolve_msvd_segments(parse_table(text, path, columns)).to_corpus(columns)
+    content = parse_json(text, path)
+    corpus = flatten(content, path, columns).to_corpus(columns)
+    return _apply_video_index(corpus, content, path) if isinstance(content, dict) else corpus
+
+
+def _resolve_msvd_segments(table: Table) -> Table:
+    """Keep the English rows of MSVD's own CSV, where three columns make up a video's id."""
+    headings = headed(table.rows[0], _MSVD_HEADINGS) if table.rows else []
+    if len(headings) != len(_MSVD_HEADINGS):
+        return table
+    rows, lines = [], []
+    for row, line in zip(table.rows, table.lines, strict=True):
+        youtube_id, start, end, language, caption, _ = (row[heading] for heading in headings)
+        if language.lower() == "english" and caption:
+            rows.append({"video": f"{youtube_id}_{start}_{end}", "caption": caption})
+            lines.append(line)
+    if left_out := len(table.rows) - len(rows):
+        logger.warning("%s: left out %d rows that are empty or not English", table.path, left_out)
+    return Table(table.path, rows, lines)
+
+
+def _apply_video_index(corpus: Corpus, content: dict[str, Any], path: PathLike) -> Corpus:
+    """Use the list of videos that MSR-VTT and COCO files keep beside their captions."""
+    if "sentences" in content:
+        index = _entries(content.get("videos"), "video_id")
+    else:
+        index = _entries(content.get("images"), "id")
+    ids = identify(index, path)
+    if missing := [video for video in ids.values() if video not in corpus.captions]:
+        raise InputError(f"{path} lists {len(missing)} videos without captions: {listed(missing)}")
+    # COCO's ids are arbitrary; features are named after the file.
+    files = {
+        ids[name]: entry["file_name"]
+        for name, entry in index.items()
+        if is_file_name(str(entry.get("file_name")))
+    }
+    file_ids = identify(files.values(), path)
+    ordered = {**dict.fromkeys(ids.values()), **corpus.captions}
+    corpus.captions = {video: corpus.captions[video] for video in ordered}
+    corpus = corpus.renamed({video: file_ids[name] for video, name in files.items()})
+    corpus.aliases |= {
+        ids[name]: str(entry["alias"]) for name, entry in index.items() if "alias" in entry
+    }
+    return corpus
+
+
+def _entries(index: object, key: str) -> dict[str, dict[str, Any]]:
+    entries = index if isinstance(index, list) else []
+    return {str(entry[key]): entry for entry in entries if isinstance(entry, dict) and key in entry}

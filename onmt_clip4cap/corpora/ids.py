@@ -1,0 +1,46 @@
+"""Video ids: a video's file name without its folder and extension."""
+
+from collections.abc import Iterable
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import PathLike
+
+# Only these are cut off a name: the ".v2" of "clip.v2" is part of the id.
+_VIDEO_EXTENSIONS = (
+    "3g2 3gp asf avi divx dv f4v flv gif h264 hevc m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv "
+    "qt rm rmvb ts vob webm wmv y4m"
+)
+_SUFFIXES = tuple(f".{extension}" for extension in ["npy", *_VIDEO_EXTENSIONS.split()])
+
+
+def is_file_name(name: str) -> bool:
+    """Tell whether a name ends as a video or a feature file does."""
+    return name.strip().lower().endswith(_SUFFIXES)
+
+
+def looks_like_video(name: str) -> bool:
+    """Tell a file name or a numbered id from a heading or a caption."""
+    return is_file_name(name) or (len(name.split()) == 1 and any(map(str.isdigit, name)))
+
+
+def video_id(name: str) -> str:
+    """Give the id for an id, a video's path or a feature file's path."""
+    file_name = name.strip().replace("\\", "/").rpartition("/")[2]
+    return file_name.rpartition(".")[0] if is_file_name(file_name) else file_name
+
+
+def identify(names: Iterable[str], path: PathLike) -> dict[str, str]:
+    """Map the names that a file gives its videos to their ids, keeping different videos apart."""
+    ids: dict[str, str] = {}
+    video_files: dict[str, str] = {}
+    for name in names:
+        video = ids[name] = video_id(name)
+        if not video or "\n" in video or "\r" in video or "\0" in video:
+            raise InputError(f"{path}: {name[:100]!r} is not a video's id or file name")
+        file_name = name.strip().replace("\\", "/").removeprefix("./")
+        if file_name != video and video_files.setdefault(video, file_name) != file_name:
+            raise InputError(
+                f"{path}: {video_files[video]} and {file_name} would share the id {video} and "
+                f"the features {video}.npy; rename one, or spell both alike if they are one video"
+            )
+    return ids
