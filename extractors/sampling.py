@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# Matroska rounds times to milliseconds, which can move a frame to just before its interval.
+TIMESTAMP_SLACK_SECONDS = 0.0007
+
 
 def thin_evenly(n_frames: int, max_frames: int) -> np.ndarray:
     """Return the indices of at most ``max_frames`` frames, first to last, as CLIP4Clip picks them.
@@ -11,3 +14,23 @@ def thin_evenly(n_frames: int, max_frames: int) -> np.ndarray:
     if not 0 < max_frames < n_frames:
         return np.arange(n_frames)
     return np.linspace(0, n_frames - 1, max_frames).astype(np.int64)
+
+
+def first_of_each_interval(frame_seconds: np.ndarray, frames_per_second: float) -> np.ndarray:
+    """Return the index of the first frame in each interval of ``1 / frames_per_second`` seconds.
+
+    Intervals count from the first frame. One in which no frame starts gives none, so no frame
+    is repeated.
+    """
+    elapsed = frame_seconds - frame_seconds[0] + TIMESTAMP_SLACK_SECONDS
+    return np.unique(np.floor(elapsed * frames_per_second), return_index=True)[1]
+
+
+def sample_tsn(n_frames: int, n_splits: int, random: np.random.Generator) -> np.ndarray:
+    """Return the index of one random frame in each of ``n_splits`` equal splits (section 2.1).
+
+    A video with fewer frames than splits gives each frame once.
+    """
+    n_splits = min(n_splits, n_frames)
+    edges = np.arange(n_splits + 1) * n_frames // n_splits
+    return random.integers(edges[:-1], edges[1:])

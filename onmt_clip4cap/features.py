@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, check_format_version, written_aside
+from onmt_clip4cap.extractors.settings import Sampling
+from onmt_clip4cap.files import PathLike, check_format_version, write_text, written_aside
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
@@ -39,24 +40,15 @@ class Weights:
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """Which frames of a video are encoded."""
-
-    frames_per_second: float = 1.0
-    max_frames: int = 20  # 0 keeps all
-
-    def __str__(self) -> str:
-        limit = f"at most {self.max_frames}" if self.max_frames else "all kept"
-        return f"{self.frames_per_second:g} frames a second, {limit}"
-
-
-@dataclass(frozen=True)
 class Manifest:
     """How a folder's features were made."""
 
     weights: Weights
     sampling: Sampling
     precisions: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.weights} at {self.sampling}"
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -84,6 +76,34 @@ def read_manifest(folder: PathLike) -> Manifest | None:
         raise InputError(f"{path} is not a feature manifest ({error!r})") from error
 
 
+def record_manifest(folder: PathLike, manifest: Manifest) -> None:
+    """Claim a folder for features of one kind, or refuse if it holds another kind."""
+    from filelock import FileLock
+
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".manifest.lock"):
+        found = read_manifest(folder)
+        if found is None and any(folder.glob("*.npy")):
+            raise InputError(
+                f"{folder} holds features of unknown origin (it has no {MANIFEST_NAME}); "
+                "extract into another folder"
+            )
+        if found is not None:
+            if (found.weights.digest, found.sampling) != (
+                manifest.weights.digest,
+                manifest.sampling,
+            ):
+                raise InputError(
+                    f"{folder} holds features from {found}, which cannot be mixed with features "
+                    f"from {manifest}; extract into another folder"
+                )
+            precisions = tuple(sorted({*found.precisions, *manifest.precisions}))
+            manifest = replace(found, precisions=precisions)
+        if manifest != found:
+            write_text(folder / MANIFEST_NAME, json.dumps(manifest.to_dict(), indent=2) + "\n")
+
+
 def read_features(path: PathLike) -> np.ndarray:
     """Read and check one video's features, as float32 ``(n_frames, dim)``."""
     with Path(path).open("rb") as stream:
@@ -106,7 +126,22 @@ def read_features(path: PathLike) -> np.ndarray:
     return features
 
 
-def write_features(path: PathLike, features: np.ndarray) -> None:
-    """Write ``(n_frames, dim)`` features as the ``(n_frames, 1, dim)`` that OpenNMT-py reads."""
+def write_features(path: PathLike, features: np.ndarray, source: str = "") -> None:
+    """Write ``(n_frames, dim)`` features as the ``(n_frames, 1, dim)`` that OpenNMT-py reads.
+
+    ``source``, the video's fingerprint, follows the array, where ``numpy.load`` does not look.
+    Being in the same file, the two cannot get out of step.
+    """
     with written_aside(path) as stream:
         np.save(stream, features[:, None].astype(np.float32))
+        stream.write(source.encode())
+
+
+def read_source(path: PathLike) -> str | None:
+    """Return the fingerprint of the video that a whole feature file was made from, if any."""
+    try:
+        with Path(path).open("rb") as stream:
+            np.lib.format.read_array(stream, allow_pickle=False)
+            return stream.read(256).decode() or None
+    except (FileNotFoundError, ValueError, MemoryError):
+        return None

@@ -1,0 +1,169 @@
+"""Decoding the sampled frames of one video with ffmpeg, at the size that a model takes."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import ffmpeg
+import numpy as np
+from ffmpeg.nodes import FilterableStream
+
+from onmt_clip4cap.extractors.probing import INPUT_OPTIONS, STREAM, Video, probe
+from onmt_clip4cap.extractors.programs import Program, VideoError
+from onmt_clip4cap.extractors.sampling import (
+    TIMESTAMP_SLACK_SECONDS,
+    first_of_each_interval,
+    thin_evenly,
+)
+from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Sampling
+from onmt_clip4cap.files import PathLike
+
+HDR_TRANSFERS = ("smpte2084", "arib-std-b67")  # PQ and HLG
+SEEK_COST_FRAMES = 15  # opening the file once more takes about as long as decoding this many
+# Each seek of one ffmpeg has a decoder of its own, so these bound its memory.
+MAX_SEEKS_AT_ONCE = 20
+MAX_PIXELS_AT_ONCE = 5 * 1920 * 1080
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a picture of any shape becomes a model's square input."""
+
+    size: int
+    resize_to: int  # the side of the square that is then cropped to ``size``
+    # The side that is made ``resize_to`` long: "shortest", "longest" (padded) or "squash" (both).
+    resize_mode: str = "shortest"
+    interpolation: str = "bicubic"
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Turns video files into ``(size, size, 3)`` RGB frames, as a player would show them."""
+
+    sampling: Sampling
+    framing: Framing
+    timeout_seconds: float = DEFAULT_HARDWARE.timeout_seconds
+
+    def frames(self, path: PathLike) -> Iterator[np.ndarray]:
+        """Yield the sampled frames in order, or raise :class:`VideoError` naming the file."""
+        try:
+            yield from self._sample(probe(Path(path), self.timeout_seconds))
+        except VideoError as error:
+            raise VideoError(f"{path}: {error}") from None
+
+    def _sample(self, video: Video) -> Iterator[np.ndarray]:
+        sampled = first_of_each_interval(video.frame_seconds, self.sampling.frames_per_second)
+        if not self.sampling.max_frames:
+            return self._scan(video, len(sampled))
+        kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
+        if _is_seeking_faster(video, kept):
+            frames = list(self._seek(video, video.frame_seconds[kept]))
+            if len(frames) == len(kept):
+                return iter(frames)
+        frames, n_found = self._scan_and_thin(video, len(sampled))
+        if n_found != len(sampled):  # some stored frames are never shown, or their times jump
+            frames, _ = self._scan_and_thin(video, n_found)
+        return iter(frames)
+
+    def _scan_and_thin(self, video: Video, n_expected: int) -> tuple[list[np.ndarray], int]:
+        kept = set(thin_evenly(n_expected, self.sampling.max_frames).tolist())
+        frames, index = [], -1
+        for index, frame in enumerate(self._scan(video, n_expected)):
+            if index in kept:
+                frames.append(frame)
+        return frames, index + 1
+
+    def _scan(self, video: Video, n_expected: int) -> Iterator[np.ndarray]:
+        """Decode the whole video, and yield the first frame of each interval."""
+        now, last = (
+            f"floor(({time}-start_t+{TIMESTAMP_SLACK_SECONDS})*{self.sampling.frames_per_second})"
+            for time in ("t", "prev_selected_t")
+        )
+        sampled = _open(video).filter("select", f"isnan(prev_selected_t)+gt({now},{last})")
+        n_found = 0
+        with self._start(video, sampled) as program:
+            for frame in self._read(program, limit=2 * len(video.frame_seconds)):
+                n_found += 1
+                yield frame
+        if n_found == 0 or (program.messages and n_found < 0.9 * n_expected - 1):
+            raise VideoError(
+                f"it is damaged: {n_found} of its {n_expected} sampled frames could be decoded "
+                f"({program.messages or 'ffmpeg gave no reason'})"
+            )
+
+    def _seek(self, video: Video, seconds: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the frames shown at these times, decoding only from the key frame before each."""
+        at_once = np.clip(MAX_PIXELS_AT_ONCE // video.n_pixels, 1, MAX_SEEKS_AT_ONCE)
+        for start in range(0, len(seconds), at_once):
+            stills = [_still(video, time) for time in seconds[start : start + at_once]]
+            with self._start(video, ffmpeg.concat(*stills).setpts("N/TB")) as program:
+                yield from self._read(program, limit=len(stills))
+
+    def _start(self, video: Video, frames: FilterableStream) -> Program:
+        # The option that stops ffmpeg from repeating frames got its present name in 5.1.
+        pacing = "fps_mode" if video.libavformat >= (59, 27) else "vsync"
+        output = _to_rgb(frames, self.framing, video.transfer).output(
+            "pipe:", format="rawvideo", pix_fmt="rgb24", threads=1, **{pacing: "passthrough"}
+        )
+        command = ["ffmpeg", "-nostdin", "-v", "error", "-filter_complex_threads", "1"]
+        return Program(output.compile(command), self.timeout_seconds)
+
+    def _read(self, program: Program, limit: int) -> Iterator[np.ndarray]:
+        size = self.framing.size
+        output = io.BufferedReader(program)
+        for _ in range(limit + 1):
+            frame = np.empty((size, size, 3), np.uint8)
+            if output.readinto(frame.data) < frame.nbytes:
+                return
+            yield frame
+        raise VideoError("ffmpeg gave more frames than the file holds")
+
+
+def _is_seeking_faster(video: Video, wanted: np.ndarray) -> bool:
+    indices = np.arange(len(video.is_key_frame))
+    since_key_frame = indices - np.maximum.accumulate(indices * video.is_key_frame)
+    cost = (since_key_frame[wanted] + SEEK_COST_FRAMES).sum()
+    return video.has_exact_seeking and cost < len(indices)
+
+
+def _open(video: Video, **options: object) -> FilterableStream:
+    return ffmpeg.input(video.url, **INPUT_OPTIONS, **options)[STREAM]
+
+
+def _still(video: Video, seconds: float) -> FilterableStream:
+    if seconds == video.frame_seconds[0]:
+        return _open(video).trim(end_frame=1)
+    # ffprobe rounds times to microseconds: one rounded up would select the next frame.
+    return _open(video, seek_timestamp=1, ss=f"{seconds - 1e-6:.6f}").trim(end_frame=1)
+
+
+def _to_rgb(frames: FilterableStream, framing: Framing, transfer: str) -> FilterableStream:
+    """Resize and crop as torchvision does. ffmpeg has already turned the frames upright."""
+    side = framing.resize_to
+    if framing.resize_mode == "squash":
+        width = height = str(side)
+    else:  # "dar" is the shape on a screen, which differs when pixels are not square
+        pick = "max" if framing.resize_mode == "shortest" else "min"
+        width, height = (f"{pick}({side},trunc({side}{op}dar+1e-6))" for op in "*/")
+    # These parameters make the bicubic kernel Pillow's.
+    kernel = {"param0": 0, "param1": 0.5} if framing.interpolation == "bicubic" else {}
+    flags = f"{framing.interpolation}+accurate_rnd+full_chroma_int"
+    frames = frames.filter("scale", w=width, h=height, flags=flags, **kernel)
+    if transfer in HDR_TRANSFERS:
+        frames = _tone_map(frames.filter("format", "gbrp16le"), transfer)
+    frames = frames.filter("format", "rgb24")
+    if framing.resize_mode == "longest":
+        frames = frames.filter("pad", side, side, -1, -1)
+    return frames.filter("crop", framing.size, framing.size)
+
+
+def _tone_map(frames: FilterableStream, transfer: str) -> FilterableStream:
+    """Fit HDR colours into an ordinary screen's, with HDR's reference white of 203 nits as 1."""
+    return (
+        frames.filter("zscale", tin=transfer, pin="bt2020", t="linear", p="bt709", npl=203)
+        .filter("format", "gbrpf32le")
+        .filter("tonemap", "mobius", desat=0)
+        .filter("zscale", t="bt709")
+        .filter("format", "gbrp")
+    )

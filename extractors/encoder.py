@@ -1,0 +1,141 @@
+"""A loaded image model that turns videos into one feature vector a frame."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from onmt_clip4cap.devices import choose_device, fastest_dtype
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.decoding import Decoder
+from onmt_clip4cap.extractors.programs import VideoError
+from onmt_clip4cap.extractors.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
+from onmt_clip4cap.extractors.vtm.weights import load_weights
+from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.files import PathLike
+
+BATCH_FRAMES_CPU = 32
+BATCH_FRAMES_GPU = 256
+
+Outcome = np.ndarray | VideoError
+
+
+class VideoEncoder:
+    """Loads an image model once, and encodes any number of videos with it.
+
+    Args:
+        backbone: an open_clip or timm model's name; by default OpenAI's ViT-B/32.
+        vtm: a file of tuned weights, in place of ``backbone``.
+        sampling: which frames to encode.
+        hardware: the device, the precision and the number of decoders.
+    """
+
+    def __init__(
+        self,
+        backbone: str | None = None,
+        vtm: PathLike | None = None,
+        sampling: Sampling = DEFAULT_SAMPLING,
+        hardware: Hardware = DEFAULT_HARDWARE,
+    ) -> None:
+        self.hardware = hardware
+        self.device, self.dtype = device_and_dtype(hardware)
+        self.backbone, weights = load_weights(backbone, vtm)
+        self.backbone.image_tower.to(self.device, self.dtype)
+        self.decoder = Decoder(sampling, self.backbone.framing, hardware.timeout_seconds)
+        self.manifest = Manifest(weights, sampling, (str(self.dtype).removeprefix("torch."),))
+
+    @classmethod
+    def from_manifest(
+        cls, manifest: Manifest, vtm: PathLike | None = None, hardware: Hardware = DEFAULT_HARDWARE
+    ) -> "VideoEncoder":
+        """Rebuild the encoder that made some features. Tuned weights must be given as ``vtm``."""
+        wanted = manifest.weights
+        if wanted.vtm and vtm is None:
+            raise InputError(f"the features came from {wanted}; give that file with --vtm")
+        encoder = cls(None if vtm else wanted.backbone, vtm, manifest.sampling, hardware)
+        if encoder.manifest.weights.digest != wanted.digest:
+            raise InputError(f"the features came from {wanted}, not {encoder.manifest.weights}")
+        return encoder
+
+    @torch.inference_mode()
+    def encode_frames(self, frames: np.ndarray) -> np.ndarray:
+        """Map ``(n_frames, size, size, 3)`` RGB bytes to float32 ``(n_frames, dim)``."""
+        return self.backbone.encode(torch.from_numpy(frames)).float().cpu().numpy()
+
+    def encode_video(self, path: PathLike) -> np.ndarray:
+        """Return one video's float32 ``(n_frames, dim)`` features."""
+        [(_, outcome)] = self.encode_videos([path])
+        if isinstance(outcome, VideoError):
+            raise outcome
+        return outcome
+
+    def encode_videos(self, paths: Iterable[PathLike]) -> Iterator[tuple[Path, Outcome]]:
+        """Yield each path, in order, with its features or with the error that says why not.
+
+        Later videos are decoded meanwhile, and a batch of frames can span videos.
+        """
+        batch = _Batch(self.encode_frames)
+        batch_frames = BATCH_FRAMES_CPU if self.device.type == "cpu" else BATCH_FRAMES_GPU
+        waiting: deque[_Job] = deque()
+        for path, frames in decode_ahead(map(Path, paths), self.decoder, self.hardware.decoders):
+            job = _Job(path)
+            try:
+                for frame in frames:
+                    batch.add(job, frame)
+                    if len(batch.frames) == batch_frames:
+                        batch.encode()
+                        while waiting:
+                            yield waiting.popleft().result()
+            except VideoError as error:
+                job.error = error
+            waiting.append(job)
+        batch.encode()
+        yield from (job.result() for job in waiting)
+
+
+def device_and_dtype(hardware: Hardware) -> tuple[torch.device, torch.dtype]:
+    """Resolve ``auto`` in the user's choices."""
+    device = choose_device(hardware.device)
+    return device, fastest_dtype(device) if hardware.precision == "auto" else torch.float32
+
+
+@dataclass
+class _Job:
+    """One video on its way through the batches."""
+
+    path: Path
+    rows: list[np.ndarray] = field(default_factory=list)
+    error: VideoError | None = None
+
+    def result(self) -> tuple[Path, Outcome]:
+        if self.error:
+            return self.path, self.error
+        features = np.stack(self.rows)
+        if not np.isfinite(features).all():
+            reason = "its features are not finite; try --precision fp32"
+            return self.path, VideoError(f"{self.path}: {reason}")
+        return self.path, features
+
+
+@dataclass
+class _Batch:
+    """Frames that wait to be encoded, each with the video that it came from."""
+
+    encode_frames: Callable[[np.ndarray], np.ndarray]
+    frames: list[np.ndarray] = field(default_factory=list)
+    owners: list[_Job] = field(default_factory=list)
+
+    def add(self, owner: _Job, frame: np.ndarray) -> None:
+        self.frames.append(frame)
+        self.owners.append(owner)
+
+    def encode(self) -> None:
+        if self.frames:
+            rows = self.encode_frames(np.stack(self.frames))
+            for owner, row in zip(self.owners, rows, strict=True):
+                owner.rows.append(row)
+        self.frames, self.owners = [], []

@@ -1,0 +1,55 @@
+"""Decoding the next videos while the present one is being used."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from onmt_clip4cap.extractors.decoding import Decoder
+from onmt_clip4cap.extractors.programs import require_ffmpeg
+
+FRAMES_AHEAD = 64  # of each video, which is what keeps memory from growing with its length
+MAX_AUTOMATIC_DECODERS = 32
+
+Frames = Iterator[np.ndarray]
+
+
+def decode_ahead(
+    paths: Iterable[Path], decoder: Decoder, n_decoders: int = 0
+) -> Iterator[tuple[Path, Frames]]:
+    """Yield each path with its frames, in order. A bad video's frames raise ``VideoError``."""
+    require_ffmpeg()
+    n_decoders = n_decoders or _cores_of_this_process()
+    pool = ThreadPoolExecutor(n_decoders)
+    started: deque[tuple[Path, Frames]] = deque()
+    try:
+        for path in paths:
+            frames = decoder.frames(path)
+            started.append((path, _keep_ahead(pool, frames, pool.submit(_take, frames))))
+            if len(started) > 2 * n_decoders:
+                yield started.popleft()
+        while started:
+            yield started.popleft()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _keep_ahead(pool: Executor, frames: Frames, pending: Future[list[np.ndarray]]) -> Frames:
+    while len(ready := pending.result()) == FRAMES_AHEAD:
+        pending = pool.submit(_take, frames)
+        yield from ready
+    yield from ready
+
+
+def _take(frames: Frames) -> list[np.ndarray]:
+    return list(islice(frames, FRAMES_AHEAD))
+
+
+def _cores_of_this_process() -> int:
+    n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = (n_cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(share, 1), MAX_AUTOMATIC_DECODERS)

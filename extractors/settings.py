@@ -1,0 +1,54 @@
+"""What users can choose about extraction. Light to import, so that ``--help`` is instant."""
+
+from dataclasses import dataclass
+
+from onmt_clip4cap.errors import InputError
+
+DEFAULT_BACKBONE = "ViT-B-32-quickgelu/openai"
+PRECISIONS = ("auto", "fp32")
+MAX_FRAMES_PER_SECOND = 1000
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Which frames of a video are encoded."""
+
+    frames_per_second: float = 1.0
+    max_frames: int = 20  # 0 keeps all
+
+    def __post_init__(self) -> None:
+        if not 0 < self.frames_per_second <= MAX_FRAMES_PER_SECOND:
+            raise InputError(
+                f"--fps must be above 0 and at most {MAX_FRAMES_PER_SECOND}, "
+                f"not {self.frames_per_second}"
+            )
+        if self.max_frames < 0:
+            raise InputError(f"--max-frames must be 0 (keep all) or more, not {self.max_frames}")
+
+    def __str__(self) -> str:
+        limit = f"at most {self.max_frames}" if self.max_frames else "all kept"
+        return f"{self.frames_per_second:g} frames a second, {limit}"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where and how the work is done. None of this changes which frames or weights are used."""
+
+    device: str = "auto"
+    precision: str = "auto"  # 16 bits where the device has them, or "fp32"
+    decoders: int = 0  # videos decoded at once; 0 is one a processor core
+    timeout_seconds: float = 60.0  # the longest wait for ffmpeg's next frame
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(f"--precision must be auto or fp32, not {self.precision!r}")
+        if self.decoders < 0:
+            raise InputError(f"--decoders must be 0 (one a core) or more, not {self.decoders}")
+        if not 0 < self.timeout_seconds <= 86400:
+            raise InputError(
+                f"--timeout must be above 0 and at most 86400 seconds, not {self.timeout_seconds}"
+            )
+
+
+DEFAULT_SAMPLING = Sampling()
+DEFAULT_HARDWARE = Hardware()

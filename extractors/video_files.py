@@ -1,0 +1,77 @@
+"""Finding video files, and telling when one has changed."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+EXTENSIONS = frozenset(
+    [".3g2", ".3gp", ".apng", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc", ".ivf", ".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogg", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"]
+)
+FINGERPRINT_BLOCKS = 16
+FINGERPRINT_BLOCK_BYTES = 1 << 16
+
+
+def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
+    """Map video ids, in order, to the named files and to the videos anywhere in named folders."""
+    videos: dict[str, Path] = {}
+    clashes = []
+    for source in map(Path, sources):
+        if not source.exists():
+            raise InputError(f"{source}: there is no such file or folder")
+        for path in _videos_in(source) if source.is_dir() else [source]:
+            first = videos.setdefault(path.stem, path)
+            if first != path and os.path.realpath(first) != os.path.realpath(path):
+                clashes.append(f"{first} and {path} are both {path.stem!r}")
+    if clashes:
+        raise InputError(
+            "a video's id is its file name without the extension, and ids must differ, "
+            f"but {listed(clashes, limit=3)}"
+        )
+    return dict(sorted(videos.items()))
+
+
+def _videos_in(folder: Path) -> list[Path]:
+    files = list(_visible_files(folder, ancestors=frozenset()))
+    videos = [path for path in files if path.suffix.lower() in EXTENSIONS]
+    if not videos:
+        raise InputError(f"{folder} holds no file with a video's extension, such as .mp4")
+    if others := [path.name for path in files if path.suffix.lower() not in EXTENSIONS]:
+        logger.info("Not taken for videos in %s: %s", folder, listed(others, limit=3))
+    return videos
+
+
+def _visible_files(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    """Walk a folder, following links but not loops, past companions such as ``._a.mp4``."""
+    if folder.resolve() in ancestors:
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _visible_files(path, ancestors | {folder.resolve()})
+        else:
+            yield path
+
+
+def fingerprint(path: Path) -> str:
+    """Digest a file's size and a megabyte of its content; moving or copying does not change it.
+
+    A file that cannot be read has an empty fingerprint. Decoding it gives the reason.
+    """
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return ""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    last_start = max(size - FINGERPRINT_BLOCK_BYTES, 0)
+    with path.open("rb") as stream:
+        for block in range(FINGERPRINT_BLOCKS):
+            stream.seek(last_start * block // (FINGERPRINT_BLOCKS - 1))
+            digest.update(stream.read(FINGERPRINT_BLOCK_BYTES))
+    return digest.hexdigest()[:32]

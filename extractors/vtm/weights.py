@@ -1,0 +1,94 @@
+"""Files of tuned CLIP weights: our own, and CLIP4Clip's mean-pooling checkpoints."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones import TIMM_PREFIX, Backbone, load_backbone
+from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
+from onmt_clip4cap.features import Weights
+from onmt_clip4cap.files import PathLike, check_format_version
+from onmt_clip4cap.torch_files import load_torch_file
+
+FORMAT_VERSION = 1
+
+# The start of a key that only a CLIP4Clip variant with more than the two towers has.
+_OTHER_VARIANTS = {
+    "transformerClip.": "seqTransf",
+    "lstm_visual.": "seqLSTM",
+    "cross.": "tightTransf",
+    "clip.visual.conv2.": "3D-patch",
+}
+
+
+def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weights]:
+    """Load a named backbone, a file of tuned weights or else the default, with its identity."""
+    if vtm is None:
+        backbone = load_backbone(name or DEFAULT_BACKBONE)
+        return backbone, Weights(backbone.name, backbone.digest())
+    if name is not None:
+        raise InputError(f"give a backbone or tuned weights, not both: {vtm} names its backbone")
+    content = read_tuned(vtm)
+    try:
+        backbone = load_backbone(content["backbone"], content["state_dict"])
+    except InputError as error:
+        raise InputError(f"{vtm}: {error}") from error
+    tuned_on = None if content["tuned_on"] is None else tuple(content["tuned_on"])
+    return backbone, Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
+
+
+def describe_tuned(backbone: Backbone, tuned_on: Iterable[str] | None) -> dict[str, Any]:
+    """Return what a file of tuned weights holds."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "backbone": backbone.name,
+        "tuned_on": None if tuned_on is None else sorted(tuned_on),
+        "state_dict": backbone.model.state_dict(),
+    }
+
+
+def read_tuned(path: PathLike) -> dict[str, Any]:
+    """Read and check either kind of file, into the form of :func:`describe_tuned`."""
+    content = load_torch_file(path)
+    if isinstance(content, dict) and "clip.visual.conv1.weight" in content:
+        content = _from_clip4clip(content, path)
+    if isinstance(content, dict) and "tuned_on" in content:
+        check_format_version(path, content.get("format_version"), FORMAT_VERSION)
+    if not _is_tuned_clip(content):
+        raise InputError(
+            f"{path} holds neither weights from 'clip4cap vtm train' nor a CLIP4Clip checkpoint"
+        )
+    for key, tensor in content["state_dict"].items():
+        if not tensor.sum(dtype=float).isfinite():
+            raise InputError(f"{path} holds NaN or infinite values in {key}")
+    return content
+
+
+def _is_tuned_clip(content: object) -> bool:
+    match content:
+        case {"backbone": str(name), "tuned_on": list() | None as ids, "state_dict": dict(state)}:
+            return (
+                not name.startswith(TIMM_PREFIX)
+                and all(isinstance(video_id, str) for video_id in ids or ())
+                and all(isinstance(tensor, Tensor) for tensor in state.values())
+            )
+    return False
+
+
+def _from_clip4clip(state: dict[str, Tensor], path: PathLike) -> dict[str, Any]:
+    for prefix, variant in _OTHER_VARIANTS.items():
+        if any(key.startswith(prefix) for key in state):
+            raise InputError(
+                f"{path} is CLIP4Clip's {variant} model, which CLIP's towers alone do not "
+                "reproduce; only its mean-pooling (meanP) checkpoints can be used"
+            )
+    patch_size = state["clip.visual.conv1.weight"].shape[-1]
+    return {
+        "format_version": FORMAT_VERSION,
+        "backbone": f"ViT-B-{patch_size}-quickgelu/openai",
+        "tuned_on": None,  # the file does not say
+        "state_dict": {key.removeprefix("clip."): tensor for key, tensor in state.items()},
+    }
