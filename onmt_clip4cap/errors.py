@@ -17,6 +17,15 @@ def listed(names: Collection[object], limit: int = 10) -> str:
 
 
 @contextmanager
+def host_checks() -> Iterator[None]:
+    """Run OpenNMT-py's checks of its options, which report bad input as failed assertions."""
+    try:
+        yield
+    except (AssertionError, ValueError) as error:
+        raise InputError(" ".join(str(error).split())) from error
+
+
+@contextmanager
 def reported_by(command: str) -> Iterator[None]:
     """End a command with one message, and no traceback, on bad input or Ctrl-C."""
     try:

@@ -1,0 +1,90 @@
+"""Loading one checkpoint, or an ensemble, for captioning."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from onmt.decoders.ensemble import EnsembleModel
+from onmt.models import NMTModel
+from onmt.utils.parse import ArgumentParser
+from torch import Tensor
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.sampling import thin_evenly
+from onmt_clip4cap.feature_lists import check_same_origin, common_manifest, video_id
+from onmt_clip4cap.features import Manifest, read_features
+from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.model.building import build_model
+from onmt_clip4cap.training.checkpoints import load_checkpoint, target_tokens, trained_on
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model ready to caption, and what it expects of its features."""
+
+    source: str
+    model: NMTModel
+    fields: dict[str, Any]
+    opt: Namespace
+    manifest: Manifest | None
+
+    def check_origin(self, paths: Sequence[Path], override: str | None) -> None:
+        """Refuse another image model's features and, given an option to name, leaked videos."""
+        manifest = common_manifest(paths)
+        check_same_origin(self.manifest, self.source, manifest, paths[0].parent)
+        for known in filter(None, [self.manifest, manifest]):
+            if override:
+                known.weights.refuse_tuned_videos(map(video_id, paths), override)
+
+    def read_video(self, path: PathLike) -> Tensor:
+        """Read a video's features, with the frames that training would have taken."""
+        features = read_features(path)
+        if features.shape[1] != self.opt.feat_vec_size:
+            raise InputError(
+                f"{path} has {features.shape[1]}-d features but {self.source} expects "
+                f"{self.opt.feat_vec_size}; extract them with the image model used in training"
+            )
+        return torch.from_numpy(features[thin_evenly(len(features), self.opt.max_frames)])
+
+
+def load_model(path: PathLike, device: torch.device) -> LoadedModel:
+    checkpoint = load_checkpoint(path)
+    opt = ArgumentParser.ckpt_model_opts(checkpoint["opt"])
+    ArgumentParser.update_model_opts(opt)
+    vars(opt).setdefault("max_frames", 0)
+    if opt.model_type != "vec":
+        raise InputError(f"{path} is a {opt.model_type} model; it cannot caption video features")
+    try:
+        model = build_model(opt, checkpoint["vocab"], checkpoint).float().to(device).eval()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return LoadedModel(str(path), model, checkpoint["vocab"], opt, trained_on(checkpoint))
+
+
+def load_ensemble(
+    paths: Sequence[PathLike], device: torch.device, mean_of_probabilities: bool = False
+) -> LoadedModel:
+    """Load models that will choose each token together; one path gives that model."""
+    members = [load_model(path, device) for path in paths]
+    first = members[0]
+    if len(members) == 1:
+        return first
+    known = [member for member in members if member.manifest]
+    for what, group, value in [
+        ("vocabularies", members, lambda x: target_tokens(x.fields)),
+        ("feature widths", members, lambda x: x.opt.feat_vec_size),
+        ("values of -max_frames", members, lambda x: x.opt.max_frames),
+        ("image models", known, lambda x: x.manifest.weights.digest),
+    ]:
+        for other in group:
+            if value(other) != value(group[0]):
+                raise InputError(
+                    f"{group[0].source} and {other.source} have different {what}, so they cannot "
+                    "decode together; translate with each, and combine them with clip4cap vote"
+                )
+    manifest = known[0].manifest if known else None
+    ensemble = EnsembleModel([member.model for member in members], mean_of_probabilities).eval()
+    return LoadedModel(first.source, ensemble, first.fields, first.opt, manifest)

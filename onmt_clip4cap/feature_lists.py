@@ -1,0 +1,60 @@
+"""From the lines of a ``-src`` list to feature files that belong together."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.features import Manifest, read_manifest
+from onmt_clip4cap.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+
+def locate_features(lines: Sequence[str], src_dir: PathLike, list_name: str) -> list[Path]:
+    """Find each line's file, named with or without ``.npy``, in ``src_dir`` or as it stands."""
+    paths = {line: _locate(line, src_dir) for line in dict.fromkeys(lines)}
+    found = {line: path for line, path in paths.items() if path}
+    if missing := [line for line in paths if line not in found]:
+        raise InputError(
+            f"{list_name}: {len(missing)} of {len(paths)} feature files are not in "
+            f"{src_dir or 'the current folder (see -src_dir)'}: {listed(missing)}"
+        )
+    return [found[line] for line in lines]
+
+
+def _locate(line: str, src_dir: PathLike) -> Path | None:
+    places = (Path(folder, name) for folder in (src_dir, "") for name in (f"{line}.npy", line))
+    return next((path for path in places if path.is_file()), None)
+
+
+def video_id(path: PathLike) -> str:
+    return Path(path).name.removesuffix(".npy")
+
+
+def common_manifest(paths: Iterable[Path]) -> Manifest | None:
+    """Return how the files were made, if their folders say; refuse a mix of image models."""
+    common, source = None, None
+    for folder in dict.fromkeys(path.parent for path in paths):
+        manifest = read_manifest(folder)
+        check_same_origin(common, source, manifest, folder)
+        if common is None:
+            common, source = manifest, folder
+    return common
+
+
+def check_same_origin(
+    first: Manifest | None, first_source: object, second: Manifest | None, second_source: object
+) -> None:
+    """Refuse features from two image models, whose values mean different things."""
+    if first is None or second is None:
+        return
+    if first.weights.digest != second.weights.digest:
+        raise InputError(
+            f"{first_source} has features of {first.weights}, but {second_source} has features "
+            f"of {second.weights}; extract both with the same weights"
+        )
+    if first.sampling != second.sampling:
+        logger.warning(
+            "%s has %s, but %s has %s", first_source, first.sampling, second_source, second.sampling
+        )

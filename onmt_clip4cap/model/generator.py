@@ -1,0 +1,27 @@
+"""The output head: from decoder states to the next token's distribution."""
+
+import torch
+from torch import Tensor, nn
+
+from onmt_clip4cap.model.layers import layer_norm
+
+
+class Generator(nn.Module):
+    """UniVL's head: linear, GELU, LayerNorm, then the decoder's token table and a bias."""
+
+    def __init__(self, word_lut: nn.Embedding):
+        super().__init__()
+        vocab_size, width = word_lut.weight.shape
+        self.dense = nn.Linear(width, width)
+        self.norm = layer_norm(width)
+        self.weight = word_lut.weight
+        self.bias = nn.Parameter(torch.zeros(vocab_size))
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Turn ``(..., width)`` into ``(..., vocab_size)``."""
+        states = self.norm(nn.functional.gelu(self.dense(states)))
+        return nn.functional.linear(states, self.weight, self.bias)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Return log-probabilities, as OpenNMT-py expects."""
+        return self.logits(states).log_softmax(dim=-1, dtype=self.bias.dtype)

@@ -1,0 +1,89 @@
+"""Checkpoints: OpenNMT-py's dictionary, with one more key for what captioning and resuming need."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.feature_lists import check_same_origin
+from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.files import PathLike, check_format_version
+from onmt_clip4cap.host_pickles import allow_host_classes
+from onmt_clip4cap.model.building import checkpoint_weights
+from onmt_clip4cap.torch_files import load_torch_file
+
+FORMAT_VERSION = 1
+Checkpoint = dict[str, Any]
+
+
+def make_checkpoint(
+    model: nn.Module,
+    fields: dict[str, Any],
+    opt: Namespace,
+    manifest: Manifest | None,
+    optimizer_state: dict[str, Any] | None,
+) -> Checkpoint:
+    weights = model.state_dict()
+    return {
+        "model": {name: x for name, x in weights.items() if not name.startswith("generator.")},
+        "generator": model.generator.state_dict(),
+        "vocab": fields,
+        "opt": opt,
+        "optim": optimizer_state,
+        "clip4cap": {"format_version": FORMAT_VERSION, "features": manifest and manifest.to_dict()},
+    }
+
+
+def load_checkpoint(path: PathLike) -> Checkpoint:
+    """Load a checkpoint of ours or of stock OpenNMT-py, without running code from it."""
+    allow_host_classes()
+    checkpoint = load_torch_file(path)
+    if not isinstance(checkpoint, dict) or {"model", "generator", "vocab", "opt"} - set(checkpoint):
+        raise InputError(f"{path} is not a checkpoint from onmt_train")
+    if "clip4cap" in checkpoint:
+        check_format_version(path, checkpoint["clip4cap"]["format_version"], FORMAT_VERSION)
+    if name := first_not_finite(checkpoint_weights(checkpoint)):
+        raise InputError(f"{path} holds NaN or infinite weights in {name}")
+    return checkpoint
+
+
+def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
+    return next((name for name, x in weights.items() if not x.float().sum().isfinite()), None)
+
+
+def trained_on(checkpoint: Checkpoint) -> Manifest | None:
+    """Return how the features that trained a checkpoint were made, if that is known."""
+    content = checkpoint.get("clip4cap", {}).get("features")
+    return content and Manifest.from_dict(content)
+
+
+def target_tokens(fields: dict[str, Any]) -> list[str]:
+    return fields["tgt"].base_field.vocab.itos
+
+
+def average_checkpoints(paths: Sequence[PathLike], fp32: bool = False) -> Checkpoint:
+    """Average the weights of checkpoints of one model."""
+    first = load_checkpoint(paths[0])
+    # New tensors: adding in place would count tied weights twice.
+    totals = {name: x.to(torch.float64, copy=True) for name, x in checkpoint_weights(first).items()}
+    for path in paths[1:]:
+        other = load_checkpoint(path)
+        weights = checkpoint_weights(other)
+        for name in totals | weights:
+            shapes = [list(w[name].shape) if name in w else "absent" for w in (totals, weights)]
+            if shapes[0] != shapes[1]:
+                raise InputError(f"{name} is {shapes[0]} in {paths[0]} but {shapes[1]} in {path}")
+        if target_tokens(other["vocab"]) != target_tokens(first["vocab"]):
+            raise InputError(f"{paths[0]} and {path} have different vocabularies")
+        check_same_origin(trained_on(first), paths[0], trained_on(other), path)
+        for name, total in totals.items():
+            total += weights[name]
+    for part, prefix in [("model", ""), ("generator", "generator.")]:
+        first[part] = {
+            name: (totals[prefix + name] / len(paths)).to(torch.float32 if fp32 else x.dtype)
+            for name, x in first[part].items()
+        }
+    return first | {"optim": None}

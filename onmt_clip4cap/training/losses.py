@@ -1,0 +1,98 @@
+"""A batch's loss, equation 5 of the paper.
+
+Each loss holds its whole model, generator included, as DistributedDataParallel needs.
+"""
+
+from argparse import Namespace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from onmt.models import NMTModel
+from onmt.utils.loss import build_loss_compute
+from torch import Tensor, nn
+
+from onmt_clip4cap.model.decoder import History
+from onmt_clip4cap.model.packing import Packing
+from onmt_clip4cap.training.batches import Batch
+
+
+class CrossEntropy(torch.autograd.Function):
+    """Each token's cross-entropy, with the gradient that label smoothing would give it.
+
+    The logits are the largest tensor of a step. This keeps one copy of them, at their own
+    precision, where torch's loss makes several in float32.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, targets: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """Take ``(n_tokens, vocab_size)`` logits; return losses, and which tokens were right."""
+        # float16 cannot hold small probabilities; bfloat16 has float32's range.
+        probabilities = (logits.float() if logits.dtype == torch.float16 else logits).softmax(dim=1)
+        of_target = probabilities.gather(1, targets[:, None])[:, 0]
+        is_correct = of_target == probabilities.amax(dim=1)
+        ctx.save_for_backward(probabilities, targets)
+        ctx.smoothing = smoothing
+        ctx.mark_non_differentiable(is_correct)
+        return -of_target.float().clamp(min=1e-37).log(), is_correct
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor, _: None) -> tuple[Tensor, None, None]:
+        probabilities, targets = ctx.saved_tensors
+        # The gradient is the predicted distribution minus the smoothed true one.
+        gradient = probabilities.sub_(ctx.smoothing / probabilities.shape[1])
+        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
+        return gradient.mul_(scale[:, None].to(gradient.dtype)), None, None
+
+
+class Clip4CapLoss(nn.Module):
+    """Encodes each video of a batch once for all its captions, and computes on no padding."""
+
+    def __init__(self, model: NMTModel, label_smoothing: float):
+        super().__init__()
+        self.model = model
+        self.label_smoothing = label_smoothing
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the loss summed over tokens, and the number of tokens predicted correctly."""
+        device, decoder = batch.features.device, self.model.decoder
+        frames_by_video = Packing(batch.frames_per_video, device)
+        frames = self.model.encoder.encode(batch.features, frames_by_video)
+        states, _ = decoder.decode(
+            batch.input_ids,
+            Packing(batch.tokens_per_caption, device),
+            Packing(batch.tokens_per_video, device),
+            decoder.remember(frames, frames_by_video),
+            History(),
+        )
+        logits = self.model.generator.logits(states)
+        losses, is_correct = CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
+        return losses.sum(), is_correct.sum()
+
+
+class StockLoss(nn.Module):
+    """OpenNMT-py's own forward pass and loss, on batches with one caption a video."""
+
+    def __init__(self, model: NMTModel, fields: dict[str, Any], opt: Namespace):
+        super().__init__()
+        self.model = model
+        field = fields["tgt"].base_field
+        self.train_loss = build_loss_compute(model, field, opt)
+        self.valid_loss = build_loss_compute(model, field, opt, train=False)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the loss summed over tokens, and the number of tokens predicted correctly."""
+        device = batch.features.device
+        compute = self.train_loss if self.training else self.valid_loss
+        src = Packing(batch.frames_per_video, device).unpack(batch.features)
+        targets = Packing(batch.tokens_per_caption, device).unpack(
+            batch.target_ids, compute.padding_idx
+        )
+        tgt = torch.cat([batch.input_ids[:1].expand(len(targets), 1), targets], dim=1)
+        # OpenNMT-py is time-first, with an axis for extra features.
+        src, tgt = (x.transpose(0, 1).unsqueeze(2).contiguous() for x in (src, tgt))
+        outputs, attns = self.model(src, tgt, batch.frames_per_video.to(device))
+        loss, statistics = compute(SimpleNamespace(tgt=tgt), outputs, attns)
+        return loss, torch.tensor(statistics.n_correct, device=device)

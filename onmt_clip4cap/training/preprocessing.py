@@ -1,0 +1,159 @@
+"""``onmt_preprocess -data_type vec``: check lists and features, and write shards and vocabulary."""
+
+import logging
+from argparse import Namespace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from onmt.inputters import get_fields, inputter
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.feature_lists import common_manifest, locate_features
+from onmt_clip4cap.features import read_features
+from onmt_clip4cap.files import read_lines
+from onmt_clip4cap.model.vocabulary import Vocabulary, use_wordpieces, words
+from onmt_clip4cap.torch_files import save_torch_file
+from onmt_clip4cap.training.shards import (
+    checksum,
+    load_fields,
+    make_shard,
+    shard_name,
+    shard_paths,
+)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Pairs:
+    """A list of feature files and its list of captions."""
+
+    name: str
+    source: str
+    files: list[Path]
+    captions: list[str]
+
+    def keep_lengths(self, lengths: Sequence[int], max_length: float) -> None:
+        """Leave out empty and overlong captions, as stock OpenNMT-py does."""
+        is_kept = [0 < length <= max_length for length in lengths]
+        self.files = list(compress(self.files, is_kept))
+        self.captions = list(compress(self.captions, is_kept))
+        reason = f"empty, or longer than -tgt_seq_length {max_length}"
+        if not self.captions:
+            raise InputError(f"every caption in {self.source} is {reason}")
+        if n_left_out := is_kept.count(False):
+            logger.warning("Left out %d captions of %s: %s", n_left_out, self.source, reason)
+
+
+def preprocess(opt: Namespace) -> None:
+    """Write ``<save_data>.vocab.pt`` and a shard a corpus. Nothing is written on bad input."""
+    train = [
+        _read_pairs(shard_name("train", corpus_id), src, tgt, opt.src_dir)
+        for src, tgt, corpus_id in zip(opt.train_src, opt.train_tgt, opt.train_ids, strict=True)
+    ]
+    if bool(opt.valid_src) != bool(opt.valid_tgt):
+        raise InputError("give both -valid_src and -valid_tgt, or neither")
+    valid = (
+        [_read_pairs("valid", opt.valid_src, opt.valid_tgt, opt.src_dir)] if opt.valid_src else []
+    )
+    corpora = train + valid
+
+    replaced = {pairs.name for pairs in corpora} | ({"valid"} if opt.overwrite else set())
+    old_shards = [path for name in sorted(replaced) for path in shard_paths(opt.save_data, name)]
+    if old_shards and not opt.overwrite:
+        raise InputError(f"{old_shards[0]} already exists; pass -overwrite to replace it")
+
+    fields = _build_fields(opt, train, filtered=corpora if opt.filter_valid else train)
+    checksums = _check_features([file for pairs in corpora for file in pairs.files])
+    manifest = common_manifest(checksums)
+
+    new_shards = [Path(f"{opt.save_data}.{pairs.name}.0.pt") for pairs in corpora]
+    for path, pairs in zip(new_shards, corpora, strict=True):
+        save_torch_file(make_shard(path, pairs.captions, pairs.files, checksums, manifest), path)
+        logger.info("%s: %d captions of %d videos", path, len(pairs.files), len(set(pairs.files)))
+    save_torch_file(fields, f"{opt.save_data}.vocab.pt")
+    for path in set(old_shards) - set(new_shards):
+        path.unlink()
+
+
+def _read_pairs(name: str, src: str, tgt: str, src_dir: str) -> Pairs:
+    names, captions = read_lines(src), read_lines(tgt)
+    for lines, other in [(names, captions), (captions, names)]:
+        while len(lines) > len(other) and not lines[-1]:
+            lines.pop()
+    if len(names) != len(captions):
+        raise InputError(f"{src} has {len(names)} lines but {tgt} has {len(captions)}")
+    for number, (line, caption) in enumerate(zip(names, captions, strict=True), 1):
+        if caption and not line:
+            raise InputError(f"{src}: line {number} is empty, but {tgt} has a caption there")
+    if not any(names):
+        raise InputError(f"{src} lists no videos")
+    files = locate_features([line for line in names if line], src_dir, src)
+    return Pairs(name, tgt, files, list(compress(captions, names)))
+
+
+def _build_fields(opt: Namespace, train: list[Pairs], filtered: list[Pairs]) -> dict[str, Any]:
+    """Make the vocabulary, and leave out the captions that are too long in its tokens."""
+    if opt.src_vocab:  # how stock OpenNMT-py reuses a .vocab.pt
+        fields = load_fields(opt.src_vocab)
+    else:
+        fields = get_fields("vec", 0, 0, tgt_truncate=opt.tgt_seq_length_trunc)
+        del fields["corpus_id"]
+        fields["tgt"].base_field.lower = opt.lower
+        if opt.wordpiece:
+            use_wordpieces(fields["tgt"].base_field, opt.wordpiece)
+    field = fields["tgt"].base_field
+
+    def tokenize(captions: list[str]) -> Sequence[Sequence[object]]:
+        if hasattr(field, "vocab"):
+            return Vocabulary(fields).encode(captions)
+        return [words(caption, field)[: opt.tgt_seq_length_trunc] for caption in captions]
+
+    counts: Counter[object] = Counter()
+    for pairs in filtered:
+        token_lists = tokenize(pairs.captions)
+        pairs.keep_lengths([len(tokens) for tokens in token_lists], opt.tgt_seq_length)
+        if pairs in train:
+            counts.update(
+                x for tokens in token_lists if len(tokens) <= opt.tgt_seq_length for x in tokens
+            )
+    if not hasattr(field, "vocab"):
+        _build_word_vocabulary(field, counts, opt)
+    logger.info(" * tgt vocab size: %d", len(field.vocab))
+    return fields
+
+
+def _build_word_vocabulary(field: Any, counts: Counter, opt: Namespace) -> None:
+    if opt.tgt_vocab:
+        listed_words: dict[str, Counter] = defaultdict(Counter)
+        inputter._load_vocab(opt.tgt_vocab, "tgt", listed_words, opt.tgt_words_min_frequency)
+        counts = listed_words["tgt"]
+    inputter._build_field_vocab(
+        field,
+        counts,
+        size_multiple=opt.vocab_size_multiple,
+        max_size=opt.tgt_vocab_size,
+        min_freq=opt.tgt_words_min_frequency,
+    )
+
+
+def _check_features(files: list[Path]) -> dict[Path, int]:
+    """Read each file once, and return its checksum."""
+    checksums = {}
+    first_with_dim: dict[int, Path] = {}
+    n_with_dim: Counter[int] = Counter()
+    for file in dict.fromkeys(files):
+        features = read_features(file)
+        checksums[file] = checksum(features)
+        first_with_dim.setdefault(features.shape[1], file)
+        n_with_dim[features.shape[1]] += 1
+    if len(n_with_dim) > 1:
+        (usual, _), (odd, _) = n_with_dim.most_common(2)
+        raise InputError(
+            f"{first_with_dim[odd]} has {odd}-d features, but {first_with_dim[usual]} has {usual}-d"
+        )
+    return checksums

@@ -1,0 +1,192 @@
+"""``onmt_train -model_type vec``: from options to a running trainer."""
+
+import logging
+import math
+import secrets
+from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import torch
+import torch.distributed as dist
+from onmt.models import NMTModel
+from onmt.utils.parse import ArgumentParser
+
+from onmt_clip4cap.decoding.translator import CaptionTranslator
+from onmt_clip4cap.devices import fastest_dtype
+from onmt_clip4cap.errors import InputError, host_checks
+from onmt_clip4cap.feature_lists import check_same_origin
+from onmt_clip4cap.metrics.scoring import Scorer
+from onmt_clip4cap.model.building import build_model, is_clip4cap
+from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
+from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.processes import Process
+from onmt_clip4cap.training.batches import BatchPlan, Examples
+from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, trained_on
+from onmt_clip4cap.training.losses import Clip4CapLoss, StockLoss
+from onmt_clip4cap.training.settings import Settings
+from onmt_clip4cap.training.shards import Corpus, join_corpora, load_corpus, load_fields, shard_name
+from onmt_clip4cap.training.trainer import Trainer
+from onmt_clip4cap.training.validation import CAPTION_CRITERIA, CaptionScoring, references_for
+
+logger = logging.getLogger(__name__)
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def train(opt: Namespace, device: torch.device, process: Process) -> None:
+    """Train as one process of a job. All input is checked before the first step."""
+    with ExitStack() as resources:
+        _build_trainer(opt, device, process, resources).train()
+
+
+def _build_trainer(
+    opt: Namespace, device: torch.device, process: Process, resources: ExitStack
+) -> Trainer:
+    settings = Settings(opt)
+    checkpoint = load_checkpoint(opt.train_from) if opt.train_from else None
+    pretrained = None if checkpoint else _read_pretrained(opt)
+    fields = checkpoint["vocab"] if checkpoint else load_fields(f"{opt.data}.vocab.pt")
+    vocabulary = Vocabulary(fields)
+    _settle_options(settings, checkpoint, pretrained, vocabulary, process)
+    resumed = checkpoint["optim"] if checkpoint and opt.reset_optim != "all" else None
+
+    corpora = [_load_training_corpus(opt.data, corpus_id) for corpus_id in opt.data_ids]
+    corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
+    _check_corpora(settings, corpus, valid, checkpoint)
+    max_tokens = opt.token_positions - 1 if is_clip4cap(opt) else None
+    examples = Examples(corpus, vocabulary, opt.max_frames, max_tokens, device)
+    valid_examples = valid and Examples(valid, vocabulary, opt.max_frames, max_tokens, device)
+    plan = BatchPlan(
+        examples,
+        batch_size=opt.batch_size * process.world_size,
+        counts_tokens=opt.batch_type == "tokens",
+        captions_per_video=opt.captions_per_video,
+        sorts_by_frames=not is_clip4cap(opt),
+        corpus_sizes=[len(part.captions) for part in corpora],
+        corpus_weights=opt.data_weights,
+        n_processes=process.world_size,
+        seed=opt.seed,
+    )
+    if len(examples) < process.world_size:
+        raise InputError(f"{opt.data} has fewer captions than the job has processes")
+    steps_per_epoch = math.ceil(len(plan.epoch(0)) / max(opt.accum_count))
+    settings.settle_length(steps_per_epoch, resumed["training_step"] - 1 if resumed else 0)
+
+    torch.manual_seed(opt.seed)
+    model = build_model(opt, fields, checkpoint)
+    if pretrained:
+        pretrained.load_into(model)
+    loss = (
+        Clip4CapLoss(model, opt.label_smoothing)
+        if is_clip4cap(opt)
+        else StockLoss(model, fields, opt)
+    )
+    dtype = DTYPES.get(opt.model_dtype) or fastest_dtype(device)
+    if opt.model_dtype == "fp16" and device.type == "cpu":
+        dtype = torch.float32  # as in stock OpenNMT-py
+
+    caption_scoring = None
+    if opt.valid_refs:
+        references = references_for(valid.video_ids if valid else [], opt.valid_refs)
+        assert valid and valid_examples
+        extra = [name for name in opt.early_stopping_criteria if name in CAPTION_CRITERIA]
+        metrics = tuple(dict.fromkeys(["bleu", "rouge", "cider", *extra]))
+        scorer = resources.enter_context(Scorer(references, metrics))
+        scorer.score({video: captions[0] for video, captions in references.items()})  # fail early
+        translator = CaptionTranslator.with_defaults(model, fields, dtype)
+        caption_scoring = CaptionScoring(translator, scorer, valid.video_ids, valid_examples)
+
+    trainer = Trainer(
+        opt,
+        fields,
+        corpus.manifest,
+        loss.to(device),
+        plan,
+        valid_examples,
+        caption_scoring,
+        device,
+        dtype,
+        process,
+    )
+    if resumed:
+        trainer.resume(resumed)
+    _check_writable(Path(opt.save_model).parent)
+    _log_plan(opt, model, corpus, steps_per_epoch, f"{device} in {dtype}")
+    return trainer
+
+
+def _read_pretrained(opt: Namespace) -> Pretrained | None:
+    if opt.init_univl and opt.init_bert:
+        raise InputError("give -init_univl or -init_bert, not both")
+    if opt.init_univl:
+        return read_univl(opt.init_univl)
+    return read_bert(opt.init_bert) if opt.init_bert else None
+
+
+def _settle_options(
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    pretrained: Pretrained | None,
+    vocabulary: Vocabulary,
+    process: Process,
+) -> None:
+    opt = settings.opt
+    if checkpoint:
+        settings.inherit(checkpoint)
+    settings.settle_model(pretrained.sizes() if pretrained else {}, opt.init_univl or opt.init_bert)
+    if pretrained:
+        pretrained.check_vocabulary(vocabulary)
+    with host_checks():
+        ArgumentParser.validate_train_opts(opt)
+        ArgumentParser.update_model_opts(opt)
+        ArgumentParser.validate_model_opts(opt)
+    opt.vocab_size = len(vocabulary.tokens)
+    seed = [opt.seed if opt.seed >= 0 else secrets.randbits(31)]
+    if process.world_size > 1:
+        dist.broadcast_object_list(seed)
+    opt.seed = seed[0]
+
+
+def _load_training_corpus(data: str, corpus_id: str | None) -> Corpus:
+    name = shard_name("train", corpus_id)
+    if corpus := load_corpus(data, name):
+        return corpus
+    raise InputError(f"there is no {data}.{name}.0.pt; -data is onmt_preprocess's -save_data")
+
+
+def _check_corpora(
+    settings: Settings, corpus: Corpus, valid: Corpus | None, checkpoint: Checkpoint | None
+) -> None:
+    opt = settings.opt
+    videos = corpus.features + (valid.features if valid else [])
+    for dim in {video.shape[1] for video in videos}:
+        settings.require({"feat_vec_size": dim}, f"a feature file of {opt.data}")
+    if checkpoint and opt.reset_optim != "all":
+        check_same_origin(trained_on(checkpoint), opt.train_from, corpus.manifest, opt.data)
+    if valid and corpus.manifest and not opt.allow_tuned_videos:
+        corpus.manifest.weights.refuse_tuned_videos(valid.video_ids, "-allow_tuned_videos")
+    if opt.early_stopping > 0 and not valid:
+        raise InputError(f"-early_stopping needs validation data, and {opt.data} has none")
+
+
+def _check_writable(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()
+
+
+def _log_plan(
+    opt: Namespace, model: NMTModel, corpus: Corpus, steps_per_epoch: int, hardware: str
+) -> None:
+    n_parameters = sum(parameter.numel() for parameter in model.parameters())
+    lines = [
+        f"{len(corpus.captions)} captions of {len(corpus.features)} videos; "
+        f"{opt.vocab_size} tokens; {steps_per_epoch} steps an epoch",
+        f"{opt.encoder_type} encoder and {opt.decoder_type} decoder, {opt.enc_layers} + "
+        f"{opt.dec_layers} layers, {opt.dec_rnn_size} wide, {n_parameters} parameters",
+        f"{opt.train_steps} steps of {opt.optim} at rate {opt.learning_rate:g}, batch "
+        f"{opt.batch_size}, seed {opt.seed}, on {hardware}",
+    ]
+    for line in lines:
+        logger.info(line)

@@ -1,0 +1,107 @@
+"""Validation: perplexity, caption metrics, and whether to stop early."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from onmt.utils import Statistics, earlystopping
+from torch import nn
+
+from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.decoding.translator import CaptionTranslator
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.metrics.scoring import Scorer
+from onmt_clip4cap.training.batches import Examples
+
+# -early_stopping_criteria, and the scores that they name
+CAPTION_CRITERIA = {
+    "cider": "CIDEr",
+    "bleu": "Bleu_4",
+    "rouge": "ROUGE_L",
+    "meteor": "METEOR",
+    "spice": "SPICE",
+}
+
+
+class Validation(Statistics):
+    """The result of one validation: OpenNMT-py's statistics, and caption scores if any."""
+
+    def __init__(
+        self, step: int, loss: float, n_words: int, n_correct: int, scores: Mapping[str, float]
+    ):
+        super().__init__(loss, n_words, n_correct)
+        self.step = step
+        self.scores = dict(scores)
+
+    def arguments(self) -> tuple:
+        """Return plain values from which to make this again."""
+        return self.step, self.loss, self.n_words, self.n_correct, self.scores
+
+
+def measure_loss(
+    loss: nn.Module, examples: Examples, batch_size: int, captions_per_video: int
+) -> tuple[float, int, int]:
+    """Return the summed loss, the number of tokens, and how many were predicted correctly."""
+    captions = np.argsort(examples.video_of_caption, kind="stable")
+    results = [
+        loss(examples.batch(captions[first : first + batch_size], captions_per_video))
+        for first in range(0, len(captions), batch_size)
+    ]
+    total, n_correct = (torch.stack(x).double().sum().item() for x in zip(*results, strict=True))
+    return total, int(examples.tokens_per_caption.sum()), int(n_correct)
+
+
+def references_for(video_ids: Sequence[str], path: str) -> dict[str, list[str]]:
+    """Read the validation videos' references from an annotation file."""
+    if not video_ids:
+        raise InputError(
+            "-valid_refs needs validation videos with their ids: run onmt_preprocess with "
+            "-valid_src and -valid_tgt, and with the plugin on"
+        )
+    references = read_references(path)
+    if missing := [video for video in video_ids if video not in references]:
+        raise InputError(
+            f"{path} has no references for {len(missing)} validation videos: {listed(missing)}"
+        )
+    return {video: references[video] for video in video_ids}
+
+
+@dataclass(frozen=True)
+class CaptionScoring:
+    """Captions the validation videos as ``onmt_translate`` would, and scores the result."""
+
+    translator: CaptionTranslator
+    scorer: Scorer
+    video_ids: Sequence[str]
+    examples: Examples
+
+    def __call__(self) -> dict[str, float]:
+        captions = self.translator.best_captions(self.examples.video_features())
+        scores = self.scorer.score(dict(zip(self.video_ids, captions, strict=True)))
+        return {name: float(score) for name, score in scores.overall.items()}
+
+
+class _CaptionCriterion(earlystopping.Scorer):
+    def __init__(self, name: str):
+        super().__init__(-torch.inf, name)
+
+    def is_improving(self, validation: Validation) -> bool:
+        return self._caller(validation) > self.best_score
+
+    def is_decreasing(self, validation: Validation) -> bool:
+        return not self.is_improving(validation)
+
+    def _caller(self, validation: Validation) -> float:
+        return validation.scores.get(self.name, -torch.inf)
+
+
+def build_early_stopping(patience: int, criteria: Sequence[str]) -> earlystopping.EarlyStopping:
+    """Build OpenNMT-py's early stopping, with caption metrics among its criteria."""
+    scorers = [
+        _CaptionCriterion(CAPTION_CRITERIA[name])
+        if name in CAPTION_CRITERIA
+        else earlystopping.SCORER_BUILDER[name]()
+        for name in criteria
+    ]
+    return earlystopping.EarlyStopping(patience, scorers)
