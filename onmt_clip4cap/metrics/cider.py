@@ -8,7 +8,7 @@ import numpy as np
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.comparison import Captions, Comparison, Score
-from onmt_clip4cap.metrics.ngrams import Floats, Hashes, Integers, NgramCounts, locate
+from onmt_clip4cap.metrics.ngrams import Floats, Hashes, Integers, NgramCounts, locate, starts_run
 
 LENGTH_SIGMA = 6.0
 SCALE = 10.0
@@ -37,8 +37,8 @@ class WordWeights:
             )
         hashes, frequencies = [], []
         for counts in corpus.ngrams:
-            cell = counts.ngram * corpus.n_videos + corpus.video[counts.caption]  # still sorted
-            frequency = np.bincount(counts.ngram[np.diff(cell, prepend=-1) > 0])
+            is_new = starts_run(counts.ngram) | starts_run(corpus.video[counts.caption])
+            frequency = np.bincount(counts.ngram[is_new])
             hashes.append(counts.hashes[frequency > 1])
             frequencies.append(frequency[frequency > 1])
         return cls(hashes, frequencies, corpus.n_videos)

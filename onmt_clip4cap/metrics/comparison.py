@@ -1,22 +1,37 @@
 """What every metric works on: hypotheses, each set against the references of its video."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import accumulate, chain, count, islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from onmt_clip4cap.metrics.ngrams import (
     Floats,
+    Hashes,
     Integers,
     NgramCounts,
     count_ngrams,
     expand_ranges,
+    hash_words,
     locate,
 )
 from onmt_clip4cap.metrics.tokenizer import tokenize_all
+
+
+class Tokens(NamedTuple):
+    """Captions cut at their spaces. Caption ``c`` is ``ids[bounds[c]:bounds[c + 1]]``.
+
+    A token is nearly always one word. As in pycocoevalcap, "1 1/2" with a no-break space is one
+    token of two words, and an empty caption is one token of none.
+    """
+
+    vocabulary: list[str]
+    ids: Integers
+    bounds: Integers
 
 
 class Captions:
@@ -27,11 +42,10 @@ class Captions:
     """
 
     def __init__(self, by_video: Sequence[Sequence[str]]) -> None:
-        sizes = np.array([len(captions) for captions in by_video], dtype=np.int64)
         self.texts = list(chain.from_iterable(by_video))
-        self.n_videos = len(sizes)
-        self.video = np.repeat(np.arange(self.n_videos), sizes)
-        self.bounds = np.append(0, sizes.cumsum())  # video v has captions bounds[v]:bounds[v + 1]
+        self.n_videos = len(by_video)
+        self.bounds = _bounds(map(len, by_video))  # video v has captions bounds[v]:bounds[v + 1]
+        self.video = np.repeat(np.arange(self.n_videos), np.diff(self.bounds))
 
     @classmethod
     def from_plain_text(cls, by_video: Collection[Sequence[str]]) -> "Captions":
@@ -43,12 +57,29 @@ class Captions:
         return len(self.texts)
 
     @cached_property
+    def tokens(self) -> Tokens:
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        tokens = chain.from_iterable(text.split(" ") for text in self.texts)
+        ids = np.fromiter(map(numbers.__getitem__, tokens), np.int64)
+        return Tokens(list(numbers), ids, _bounds(text.count(" ") + 1 for text in self.texts))
+
+    @cached_property
     def lengths(self) -> Integers:
-        return np.fromiter(map(len, map(str.split, self.texts)), np.int64)
+        """``(n_captions,)`` how many words each caption has."""
+        return np.diff(self._words[1])
 
     @cached_property
     def ngrams(self) -> list[NgramCounts]:
-        return list(count_ngrams(self.texts, self.lengths))
+        return list(count_ngrams(self._words[0], self.lengths))
+
+    @cached_property
+    def _words(self) -> tuple[Hashes, Integers]:
+        """All words end to end, and the captions' bounds among them."""
+        vocabulary, ids, bounds = self.tokens
+        words = [token.split() for token in vocabulary]
+        first = _bounds(map(len, words))
+        token, word = expand_ranges(first[ids], first[ids + 1])
+        return hash_words(chain.from_iterable(words))[word], token.searchsorted(bounds)
 
 
 class Matches(NamedTuple):
@@ -140,3 +171,7 @@ class Score(NamedTuple):
 
 #: A metric gives its scores under pycocoevalcap's keys.
 Metric: TypeAlias = Callable[[Comparison], dict[str, Score]]
+
+
+def _bounds(sizes: Iterable[int]) -> Integers:
+    return np.fromiter(accumulate(sizes, initial=0), np.int64)

@@ -10,17 +10,10 @@ from onmt_clip4cap.metrics.ngrams import Integers
 BETA = 1.2
 
 
-class _Alphabet(dict[str, str]):
-    """A character for each token, since strings compare faster than lists."""
-
-    def __missing__(self, token: str) -> str:
-        return self.setdefault(token, chr(len(self)))
-
-
 def rouge(comparison: Comparison) -> dict[str, Score]:
     """Score by longest common subsequence: the F-measure of the best precision and best recall."""
     hypothesis, reference = comparison.pairs
-    alphabet = _Alphabet()
+    alphabet: dict[str, int] = {}  # strings compare faster than lists of tokens
     ours, our_lengths = _spelled(comparison.hypotheses, hypothesis, alphabet)
     theirs, their_lengths = _spelled(comparison.references, reference, alphabet)
     common = cpdist(ours, theirs, scorer=LCSseq.similarity)
@@ -31,9 +24,11 @@ def rouge(comparison: Comparison) -> dict[str, Score]:
 
 
 def _spelled(
-    captions: Captions, chosen: Integers, alphabet: _Alphabet
+    captions: Captions, chosen: Integers, alphabet: dict[str, int]
 ) -> tuple[list[str], Integers]:
-    # For pycocoevalcap's ROUGE-L alone, "1 1/2" with its no-break space is one token, and so is
-    # an empty caption.
-    texts = ["".join(map(alphabet.__getitem__, text.split(" "))) for text in captions.texts]
-    return [texts[index] for index in chosen.tolist()], np.array(list(map(len, texts)))[chosen]
+    """Give the chosen captions with a character for each token, and their lengths."""
+    vocabulary, ids, bounds = captions.tokens
+    codes = np.array([alphabet.setdefault(token, len(alphabet)) for token in vocabulary], "<u4")
+    text = codes[ids].tobytes().decode("utf-32-le", "surrogatepass")
+    spans = zip(bounds[chosen].tolist(), bounds[chosen + 1].tolist(), strict=True)
+    return [text[start:end] for start, end in spans], np.diff(bounds)[chosen]

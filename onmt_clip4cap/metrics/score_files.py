@@ -1,18 +1,28 @@
 """Scoring a file of hypotheses against an annotation file, and settling which videos count."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.metrics.scoring import Scorer, Scores, check_all_in
 
 logger = logging.getLogger(__name__)
+
+# The validation and test splits of MSR-VTT and MSVD.
+_STANDARD_SPLITS = (
+    ("video", range(6513, 7010)),
+    ("video", range(7010, 10000)),
+    ("vid", range(1201, 1301)),
+    ("vid", range(1301, 1971)),
+)
 
 
 def score_file(
@@ -28,36 +38,41 @@ def score_file(
         hypotheses: A COCO result file, or a text file whose lines follow ``videos``.
         references: An annotation file.
         videos: A list of the videos to score. Without it, the hypotheses must cover all videos of
-            ``references`` or whole splits of them, so that a result that lost some is noticed.
+            ``references`` or exactly one split, so that a result that lost some is noticed.
         partial: Score the videos that the hypotheses have, even if that is part of a split.
     """
-    captions = read_listed_hypotheses(hypotheses, videos)
-    if not captions:
-        raise InputError(f"{hypotheses} holds no caption, so there is nothing to score")
-    known = read_references(references)
+    captions = read_hypotheses(hypotheses, None if videos is None else read_video_ids(videos))
+    known = read_references(references, captions)
     check_all_in(captions, known, hypotheses, references)
-    if videos is None and not partial:
-        check_all_in(known, captions, references, hypotheses)
+    missing = [video for video in known if video not in captions]
+    if missing and not (videos or partial or _is_a_split(set(captions), known, Path(references))):
+        raise InputError(
+            f"{hypotheses} has captions for {len(captions)} of the {len(known)} videos in "
+            f"{references} (not for {listed(missing, limit=5)}), and they are not a whole split; "
+            "name the videos to score with --videos, or score just these with --partial"
+        )
     with Scorer({video: known[video] for video in known if video in captions}, metrics) as scorer:
         scores = scorer.score(captions)
     if scores.n_empty:
-        logger.warning(
-            "%d of the %d captions in %s are empty", scores.n_empty, len(captions), hypotheses
-        )
+        logger.warning("%s: %d of %d captions are empty", hypotheses, scores.n_empty, len(captions))
     return scores
-
-
-def read_listed_hypotheses(path: PathLike, videos: PathLike | None) -> dict[str, str]:
-    """Read the captions of the videos in a list, in its order, or without a list all captions."""
-    if videos is None:
-        return read_hypotheses(path)
-    ids = read_video_ids(videos)
-    captions = read_hypotheses(path, ids)
-    check_all_in(ids, captions, videos, path)
-    return {video: captions[video] for video in ids}
 
 
 def check_is_no_input(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Refuse to write over a file that the same command reads."""
     if Path(output).resolve() in {Path(path).resolve() for path in inputs if path}:
         raise InputError(f"{output} is one of the inputs; choose another name for the output")
+
+
+def _is_a_split(videos: set[str], known: Collection[str], references: Path) -> bool:
+    """Tell whether these are a standard split, by any of its ids, or one that the file marks."""
+    folder = references if references.is_dir() else references.parent
+    other_ids = msrvtt.other_ids(videos) or msvd.other_ids(known, [folder])
+    for prefix, numbers in _STANDARD_SPLITS:
+        if {f"{prefix}{number}" for number in numbers} in (videos, set(map(other_ids.get, videos))):
+            return True
+    labels = read_corpus(references).split_labels if references.is_file() else {}
+    return any(
+        videos == {video for video in labels if label in labels[video]}
+        for label in labels.get(min(videos), ())
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from zlib import crc32
 
 import numpy as np
 
@@ -51,9 +52,7 @@ class Scorer:
         self.videos = list(references)
         self._references = Captions.from_plain_text(references.values())
         self._suite = MetricSuite(metrics, corpus=self._references)
-        self.signature = (
-            f"videos:{len(self.videos)}|refs:{len(self._references)}|tok:ptb|version:{__version__}"
-        )
+        self.signature = _signature(self._references)
 
     def score(self, hypotheses: Mapping[str, str]) -> Scores:
         """Score plain-text captions, exactly one for each video of the references."""
@@ -79,6 +78,12 @@ class Scorer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _signature(references: Captions) -> str:
+    checksum = sum(map(crc32, map(str.encode, references.texts))) % 2**32  # in any order
+    counts = f"videos:{references.n_videos}|refs:{len(references)}"
+    return f"{counts}|checksum:{checksum:08x}|tok:ptb|version:{__version__}"
 
 
 def check_all_in(

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import regex
 
+from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.abbreviations import BEFORE_NUMBER, FINAL, LEADING, SENTENCE_STARTS
-
-MAX_CHARACTERS = 10_000
 
 # Brackets are not here: pycocoevalcap means to drop -LRB- but looks for it after lower-casing.
 _PUNCTUATION = {"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
@@ -53,11 +52,11 @@ _ATTRIBUTE = rf"""{_NAME}(?: ?= ?(?:'[^'\n]*'|"[^"\n]*"))?"""
 _TAG = rf"<(?:[!?][A-Za-z-][^>\n]*|/{_NAME}|{_NAME}(?: {_ATTRIBUTE})* ?/?) ?>"
 _URL_END = r"""[^\s"<>|.!?(){},-]"""
 _URL_PATH = rf"""(?:/[^\s"<>|()]+{_URL_END})?"""
-_RUN_TOGETHER = "can(?=not)|(?:gon|wan)(?=na)|got(?=ta)|(?:lem|gim)(?=me)"
+_RUN_TOGETHER = {"cannot", "gimme", "gonna", "gotta", "lemme", "wanna"}
+_IS_RUN_TOGETHER = f"(?i:{'|'.join(sorted(_RUN_TOGETHER))})"
 
 # Most of most captions is words between spaces, which need none of the rules.
-_PLAIN_WORDS = re.compile(r"(?:[A-Za-z]+(?: |(?=\n)))+")
-_MAY_BE_RUN_TOGETHER = re.compile("cannot|gonna|wanna|gotta|lemme|gimme")
+_PLAIN_WORDS = re.compile(rf"(?:(?!{_IS_RUN_TOGETHER})[A-Za-z]+(?: |(?=\n)))+")
 
 
 class _Rule(NamedTuple):
@@ -72,14 +71,15 @@ def tokenize(caption: str, following: str = "") -> str:
         following: The next caption in its file. pycocoevalcap reads all captions as one text, so
             "plan B." keeps its full stop unless the next starts with a word such as "The".
     """
-    if len(caption) > MAX_CHARACTERS:
+    if len(caption) > MAX_CAPTION_CHARACTERS:
         raise InputError(
-            f"a caption may have {MAX_CHARACTERS:,} characters, "
+            f"a caption may have {MAX_CAPTION_CHARACTERS:,} characters, "
             f"but {caption[:40]!r}... has {len(caption):,}"
         )
+    words = caption.lower().split()
+    if caption.isascii() and "".join(words).isalpha() and _RUN_TOGETHER.isdisjoint(words):
+        return " ".join(words)
     text = " ".join(caption.split())
-    if _plain_words(f"{text}\n", 0) == text:
-        return text.lower()
     tokens = _tokens(f"{text}\n{' '.join(following.split())}\n", end=len(text))
     return " ".join(token.lower() for token in tokens if token not in _PUNCTUATION)
 
@@ -89,19 +89,14 @@ def tokenize_all(captions: Sequence[str]) -> list[str]:
     return list(map(tokenize, captions, [*captions[1:], ""]))
 
 
-def _plain_words(text: str, position: int) -> str:
-    match = _PLAIN_WORDS.match(text, position)
-    return match[0] if match and not _MAY_BE_RUN_TOGETHER.search(match[0].lower()) else ""
-
-
 def _tokens(text: str, end: int) -> Iterator[str]:
     position = 0
     while position < end:
         if text[position] == " ":
             position += 1
-        elif words := _plain_words(text, position):
-            yield words.rstrip()
-            position += len(words)
+        elif words := _PLAIN_WORDS.match(text, position):
+            yield words[0].rstrip()
+            position = words.end()
         else:
             found = [(m, spell) for rule, spell in _rules() if (m := rule.match(text, position))]
             match, spell = max(found, key=lambda pair: pair[0].end())
@@ -156,7 +151,7 @@ def _rules() -> list[_Rule]:
 def _word_rules() -> list[_Rule]:
     return [
         _rule(r"(?i:c\+\+|[cf]#)"),
-        _rule(f"(?i:{_RUN_TOGETHER})", before="(?i:not|na|ta|me)"),  # can not, gon na
+        _rule(f"(?={_IS_RUN_TOGETHER})...", before="(?i:not|..)"),  # can not, gon na
         _rule(_WORD, _without_soft_hyphens, before=_CLITIC),  # dog 's
         _rule(r"[A-Za-z\xad]*[A-MO-Za-mo-z]\xad*", _without_soft_hyphens, before=_NEGATION),
         _rule(_WORD, _without_soft_hyphens),

@@ -5,15 +5,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses, write_hypotheses
+from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.files import PathLike, read_lines
 from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
-from onmt_clip4cap.metrics.score_files import check_is_no_input, read_listed_hypotheses
+from onmt_clip4cap.metrics.score_files import check_is_no_input
 from onmt_clip4cap.metrics.scoring import check_all_in, check_same_videos
 from onmt_clip4cap.selection.voting import Vote, vote
 from onmt_clip4cap.selection.weak_models import Shortlist
 
 logger = logging.getLogger(__name__)
+
+_SUFFIXES_WITH_IDS = (".json", ".jsonl", ".csv", ".tsv")
 
 
 def vote_files(
@@ -35,11 +38,8 @@ def vote_files(
         For each video in ``explain``, a table of its candidates and their scores.
     """
     check_is_no_input(output, [*hypotheses, videos])
-    if videos is None and not any(map(_is_json, [*hypotheses, output])):
-        numbers = [str(number + 1) for number in range(len(read_lines(hypotheses[0])))]
-        systems = [read_hypotheses(path, numbers) for path in hypotheses]
-    else:
-        systems = [read_listed_hypotheses(path, videos) for path in hypotheses]
+    ids = _line_numbers(hypotheses, output) if videos is None else read_video_ids(videos)
+    systems = [read_hypotheses(path, ids) for path in hypotheses]
     for path, system in zip(hypotheses, systems, strict=True):
         check_same_videos(system, systems[0], path, hypotheses[0])
     check_all_in(explain, systems[0], "--explain", hypotheses[0])
@@ -71,8 +71,15 @@ def drop_weak_models(
     return [hypotheses[index] for index in kept]
 
 
-def _is_json(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".json"
+def _line_numbers(hypotheses: Sequence[PathLike], output: PathLike) -> list[str] | None:
+    """Number the lines of text files, unless some file has or needs the videos' ids."""
+    if any(Path(path).suffix.lower() in _SUFFIXES_WITH_IDS for path in (*hypotheses, output)):
+        return None
+    counts = [len(read_lines(path)) for path in hypotheses]
+    for path, count in zip(hypotheses, counts, strict=True):
+        if count != counts[0]:
+            raise InputError(f"{path} has {count} lines but {hypotheses[0]} has {counts[0]}")
+    return [str(number + 1) for number in range(counts[0])]
 
 
 def _explanation(result: Vote, video: str, names: Sequence[PathLike]) -> str:
