@@ -43,9 +43,9 @@ class Backbone:
     def encode(self, frames: Tensor) -> Tensor:
         """Map ``(n_frames, size, size, 3)`` RGB bytes to ``(n_frames, dim)`` features."""
         weight = next(self.image_tower.parameters())
-        mean, std = torch.tensor([self.mean, self.std], device=weight.device) * 255
-        pixels = frames.to(weight.device).float().sub_(mean).div_(std).to(weight.dtype)
-        return encode_pixels(self.image_tower, pixels.permute(0, 3, 1, 2))
+        mean, std = torch.tensor([self.mean, self.std], device=weight.device)[..., None, None] * 255
+        pixels = frames.to(weight.device).permute(0, 3, 1, 2).contiguous().float()
+        return encode_pixels(self.image_tower, pixels.sub_(mean).div_(std).to(weight.dtype))
 
     def digest(self) -> str:
         """Identify the image tower by its values and its activation."""

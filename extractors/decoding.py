@@ -9,6 +9,7 @@ import ffmpeg
 import numpy as np
 from ffmpeg.nodes import FilterableStream
 
+from onmt_clip4cap.extractors.hdr import HDR_TRANSFERS, tone_map
 from onmt_clip4cap.extractors.probing import INPUT_OPTIONS, STREAM, Video, probe
 from onmt_clip4cap.extractors.programs import Program, VideoError
 from onmt_clip4cap.extractors.sampling import (
@@ -19,7 +20,6 @@ from onmt_clip4cap.extractors.sampling import (
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Sampling
 from onmt_clip4cap.files import PathLike
 
-HDR_TRANSFERS = ("smpte2084", "arib-std-b67")  # PQ and HLG
 SEEK_COST_FRAMES = 15  # opening the file once more takes about as long as decoding this many
 # Each seek of one ffmpeg has a decoder of its own, so these bound its memory.
 MAX_SEEKS_AT_ONCE = 20
@@ -83,7 +83,7 @@ class Decoder:
         sampled = _open(video).filter("select", f"isnan(prev_selected_t)+gt({now},{last})")
         n_found = 0
         with self._start(video, sampled) as program:
-            for frame in self._read(program, limit=2 * len(video.frame_seconds)):
+            for frame in self._read(video, program, limit=2 * len(video.frame_seconds)):
                 n_found += 1
                 yield frame
         if n_found == 0 or (program.messages and n_found < 0.9 * n_expected - 1):
@@ -98,25 +98,26 @@ class Decoder:
         for start in range(0, len(seconds), at_once):
             stills = [_still(video, time) for time in seconds[start : start + at_once]]
             with self._start(video, ffmpeg.concat(*stills).setpts("N/TB")) as program:
-                yield from self._read(program, limit=len(stills))
+                yield from self._read(video, program, limit=len(stills))
 
     def _start(self, video: Video, frames: FilterableStream) -> Program:
         # The option that stops ffmpeg from repeating frames got its present name in 5.1.
         pacing = "fps_mode" if video.libavformat >= (59, 27) else "vsync"
-        output = _to_rgb(frames, self.framing, video.transfer).output(
-            "pipe:", format="rawvideo", pix_fmt="rgb24", threads=1, **{pacing: "passthrough"}
+        pixel_format = "rgb48" if video.transfer in HDR_TRANSFERS else "rgb24"
+        output = _to_rgb(frames, self.framing, pixel_format).output(
+            "pipe:", format="rawvideo", pix_fmt=pixel_format, threads=1, **{pacing: "passthrough"}
         )
         command = ["ffmpeg", "-nostdin", "-v", "error", "-filter_complex_threads", "1"]
         return Program(output.compile(command), self.timeout_seconds)
 
-    def _read(self, program: Program, limit: int) -> Iterator[np.ndarray]:
-        size = self.framing.size
+    def _read(self, video: Video, program: Program, limit: int) -> Iterator[np.ndarray]:
+        size, is_hdr = self.framing.size, video.transfer in HDR_TRANSFERS
         output = io.BufferedReader(program)
         for _ in range(limit + 1):
-            frame = np.empty((size, size, 3), np.uint8)
+            frame = np.empty((size, size, 3), np.uint16 if is_hdr else np.uint8)
             if output.readinto(frame.data) < frame.nbytes:
                 return
-            yield frame
+            yield tone_map(frame, video.transfer) if is_hdr else frame
         raise VideoError("ffmpeg gave more frames than the file holds")
 
 
@@ -138,32 +139,19 @@ def _still(video: Video, seconds: float) -> FilterableStream:
     return _open(video, seek_timestamp=1, ss=f"{seconds - 1e-6:.6f}").trim(end_frame=1)
 
 
-def _to_rgb(frames: FilterableStream, framing: Framing, transfer: str) -> FilterableStream:
-    """Resize and crop as torchvision does. ffmpeg has already turned the frames upright."""
+def _to_rgb(frames: FilterableStream, framing: Framing, pixel_format: str) -> FilterableStream:
+    """Convert, resize and crop in a still picture's order. ffmpeg has turned the frames upright."""
     side = framing.resize_to
     if framing.resize_mode == "squash":
         width = height = str(side)
     else:  # "dar" is the shape on a screen, which differs when pixels are not square
         pick = "max" if framing.resize_mode == "shortest" else "min"
         width, height = (f"{pick}({side},trunc({side}{op}dar+1e-6))" for op in "*/")
-    # These parameters make the bicubic kernel Pillow's.
-    kernel = {"param0": 0, "param1": 0.5} if framing.interpolation == "bicubic" else {}
-    flags = f"{framing.interpolation}+accurate_rnd+full_chroma_int"
-    frames = frames.filter("scale", w=width, h=height, flags=flags, **kernel)
-    if transfer in HDR_TRANSFERS:
-        frames = _tone_map(frames.filter("format", "gbrp16le"), transfer)
-    frames = frames.filter("format", "rgb24")
+    flags = f"{framing.interpolation}+accurate_rnd+full_chroma_int+full_chroma_inp"
+    # Resizing before the conversion to RGB is quicker, but smooths colours in a way that CLIP
+    # notices: its features then have a cosine of only 0.98 to those of open_clip's own resizing.
+    frames = frames.filter("scale").filter("format", pixel_format)
+    frames = frames.filter("scale", w=width, h=height, flags=flags).filter("format", pixel_format)
     if framing.resize_mode == "longest":
         frames = frames.filter("pad", side, side, -1, -1)
     return frames.filter("crop", framing.size, framing.size)
-
-
-def _tone_map(frames: FilterableStream, transfer: str) -> FilterableStream:
-    """Fit HDR colours into an ordinary screen's, with HDR's reference white of 203 nits as 1."""
-    return (
-        frames.filter("zscale", tin=transfer, pin="bt2020", t="linear", p="bt709", npl=203)
-        .filter("format", "gbrpf32le")
-        .filter("tonemap", "mobius", desat=0)
-        .filter("zscale", t="bt709")
-        .filter("format", "gbrp")
-    )

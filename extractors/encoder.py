@@ -64,7 +64,9 @@ class VideoEncoder:
     @torch.inference_mode()
     def encode_frames(self, frames: np.ndarray) -> np.ndarray:
         """Map ``(n_frames, size, size, 3)`` RGB bytes to float32 ``(n_frames, dim)``."""
-        return self.backbone.encode(torch.from_numpy(frames)).float().cpu().numpy()
+        # A lone frame would take other kernels, and round differently than in a batch.
+        batch = np.repeat(frames, 2, axis=0) if len(frames) == 1 else frames
+        return self.backbone.encode(torch.from_numpy(batch))[: len(frames)].float().cpu().numpy()
 
     def encode_video(self, path: PathLike) -> np.ndarray:
         """Return one video's float32 ``(n_frames, dim)`` features."""

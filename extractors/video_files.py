@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from onmt_clip4cap.files import PathLike
 
 logger = logging.getLogger(__name__)
 
-EXTENSIONS = frozenset(
-    [".3g2", ".3gp", ".apng", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc", ".ivf", ".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogg", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"]
+EXTENSIONS = re.compile(
+    r"\.(3g2|3gp|apng|asf|avi|divx|dv|f4v|flv|gif|h264|h265|hevc|ivf|m2ts|m2v|m4v|mkv|mov|mp4|mpeg"
+    r"|mpg|mts|mxf|nut|ogg|ogv|qt|rm|rmvb|ts|vob|webm|wmv|y4m)",
+    re.IGNORECASE,
 )
 FINGERPRINT_BLOCKS = 16
 FINGERPRINT_BLOCK_BYTES = 1 << 16
@@ -39,10 +42,10 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
 
 def _videos_in(folder: Path) -> list[Path]:
     files = list(_visible_files(folder, ancestors=frozenset()))
-    videos = [path for path in files if path.suffix.lower() in EXTENSIONS]
+    videos = [path for path in files if EXTENSIONS.fullmatch(path.suffix)]
     if not videos:
         raise InputError(f"{folder} holds no file with a video's extension, such as .mp4")
-    if others := [path.name for path in files if path.suffix.lower() not in EXTENSIONS]:
+    if others := [path.name for path in files if not EXTENSIONS.fullmatch(path.suffix)]:
         logger.info("Not taken for videos in %s: %s", folder, listed(others, limit=3))
     return videos
 
