@@ -22,7 +22,7 @@ def read_references(path: PathLike, videos: Collection[str] = ()) -> dict[str, l
     corpus = corpus.named_like(videos)
     if unknown := [video for video in videos if video not in corpus.captions]:
         corpus.aliases = {
-            **msvd.other_ids(corpus.captions, [path.parent]),
+            **msvd.other_ids([*corpus.captions, *unknown], [path]),
             **msrvtt.other_ids(corpus.captions),
             **{video_id(name): name for name in unknown if video_id(name) != name},
         }

@@ -24,5 +24,5 @@ def clean(caption: str) -> str:
 
 def _replacement(match: re.Match[str]) -> str:
     mark = match[0]
-    is_punctuation = unicodedata.category(mark).startswith("P") or mark in _MARKUP
+    is_punctuation = unicodedata.category(mark).startswith(("P", "Cc")) or mark in _MARKUP
     return " " if is_punctuation and mark not in _SPOKEN_MARKS else mark

@@ -1,6 +1,7 @@
 """Which of a table's columns hold the video, its captions and its split."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,6 +11,8 @@ from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike
 
 Row: TypeAlias = Mapping[str, Any]
+
+MAX_COLUMNS = 1000
 
 # Headings in order of preference, spelled as ``plain`` leaves them.
 VIDEO_HEADINGS = (
@@ -31,7 +34,7 @@ SPLIT_NAMES = {
 
 def plain(heading: str) -> str:
     """Drop case and punctuation, so that ``Video ID`` is ``video_id``."""
-    return re.sub(r"[\W_]", "", heading.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(heading)).casefold())
 
 
 def headed(headings: Iterable[str], wanted: Sequence[str]) -> list[str]:
@@ -58,18 +61,16 @@ class Columns:
             return headed(headings, [plain(heading) for heading in self.captions])
         families: dict[str, list[str]] = {}
         for heading in headings:
-            families.setdefault(plain(heading).rstrip("0123456789").removesuffix("s"), []).append(
-                heading
-            )
+            family = plain(heading).rstrip("0123456789").removesuffix("s")
+            families.setdefault(family, []).append(heading)
         return next((families[name] for name in CAPTION_HEADINGS if name in families), [])
 
-    def find_video(self, rows: Sequence[Row], path: PathLike) -> str:
+    def find_video(self, headings: Sequence[str], first_row: Row, path: PathLike) -> str:
         """Choose the video column. File names win over other ids: features are named by them."""
-        headings = headings_of(rows)
         candidates = self.video_headings(headings)
         if not candidates:
             raise _no_column(path, headings, "video", self.video)
-        return max(candidates, key=lambda heading: is_file_name(str(rows[0].get(heading))))
+        return max(candidates, key=lambda heading: is_file_name(str(first_row.get(heading))))
 
     def find_captions(self, headings: Sequence[str], path: PathLike) -> list[str]:
         for chosen in self.captions:
@@ -86,17 +87,15 @@ class Columns:
         return found[0] if found else None
 
 
-def headings_of(rows: Sequence[Row]) -> list[str]:
-    """List every heading that some row has, in the order first seen."""
-    if len(rows[0]) == len(set[str]().union(*rows)):
-        return list(rows[0])
-    return list({heading: None for row in rows for heading in row})
+def check_width(headings: Sequence[str], path: PathLike) -> None:
+    if len(headings) > MAX_COLUMNS:
+        raise InputError(f"{path} is over the limit of {MAX_COLUMNS} columns")
 
 
 def _no_column(
     path: PathLike, headings: Sequence[str], role: str, chosen: str | None
 ) -> InputError:
-    found = listed([repr(heading[:40]) for heading in headings])
+    found = listed([repr(str(heading)[:40]) for heading in headings])
     if chosen:
         return InputError(f"{path} has no column {chosen!r}; its columns are {found}")
     return InputError(

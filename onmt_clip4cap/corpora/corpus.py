@@ -5,8 +5,10 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
-from onmt_clip4cap.corpora.columns import Columns, Row, headings_of
+from onmt_clip4cap.corpora.columns import SPLIT_NAMES, Columns, Row, check_width, plain
 from onmt_clip4cap.corpora.ids import identify
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike, one_line
@@ -44,6 +46,18 @@ class Corpus:
         new_ids = {video: alias for video, alias in self.aliases.items() if alias in unknown}
         return self.renamed(new_ids) if new_ids else self
 
+    def labelled_split(self, video: str, source: str) -> str:
+        """Give a video's split as ``train``, ``val`` or ``test``, however the files spell it."""
+        labels = sorted(self.split_labels.get(video, ()))
+        splits = {SPLIT_NAMES.get(plain(label), "") for label in labels}
+        if len(splits) != 1 or "" in splits:
+            raise InputError(
+                f"{source}: the split column has {' and '.join(map(repr, labels)) or 'nothing'} "
+                f"for {video}; each video belongs to one of train, val and test, unless you use "
+                "`clip4cap prepare table --resplit`"
+            )
+        return splits.pop()
+
     def add(self, other: "Corpus", path: PathLike) -> None:
         """Take in another file's videos."""
         if repeated := [video for video in other.captions if video in self.captions]:
@@ -64,17 +78,24 @@ class Table:
     rows: Sequence[Row]
     lines: Sequence[int] = ()  # where each row is, in a file that has a row a line
 
+    @cached_property
+    def headings(self) -> list[str]:
+        """Every heading that some row has, in the order first seen."""
+        headings = list(dict.fromkeys(chain.from_iterable(self.rows)))
+        check_width(headings, self.path)
+        return headings
+
     def error(self, index: int, cause: str) -> InputError:
         place = f"line {self.lines[index]}" if self.lines else f"entry {index + 1}"
         return InputError(f"{self.path}, {place}: {cause}")
 
     def video_names(self, columns: Columns) -> list[str]:
         """Give each row's video, as the file spells it."""
-        heading = columns.find_video(self.rows, self.path)
+        heading = columns.find_video(self.headings, self.rows[0], self.path)
         names: list[str] = []
         for row in self.rows:
             name = row.get(heading)
-            if not isinstance(name, str) or not name.strip():
+            if not isinstance(name, (str, int)) or not (name := str(name).strip()):
                 raise self.error(len(names), f"no video is named under {heading!r}")
             names.append(name)
         return names
@@ -85,12 +106,11 @@ class Table:
             raise InputError(f"{self.path} holds no captions")
         names = self.video_names(columns)
         ids = identify(dict.fromkeys(names), self.path)
-        headings = headings_of(self.rows)
         corpus = Corpus({video: [] for video in ids.values()})
-        rows_captions = self._captions(names, columns.find_captions(headings, self.path))
+        rows_captions = self._captions(names, columns.find_captions(self.headings, self.path))
         for name, captions in zip(names, rows_captions, strict=True):
             corpus.captions[ids[name]] += captions
-        if split := columns.find_split(headings, self.path):
+        if split := columns.find_split(self.headings, self.path):
             for name, row in zip(names, self.rows, strict=True):
                 if label := str(row.get(split) or "").strip():
                     corpus.split_labels.setdefault(ids[name], set()).add(label)

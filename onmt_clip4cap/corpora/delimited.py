@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from onmt_clip4cap.corpora.columns import Columns
+from onmt_clip4cap.corpora.columns import Columns, check_width
 from onmt_clip4cap.corpora.corpus import Table
 from onmt_clip4cap.corpora.ids import looks_like_video
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.files import MAX_INPUT_BYTES, PathLike, split_lines
 
-_SEPARATORS = "\t,;|"
+_SEPARATORS = ",\t;|"
 _HEADER_SEARCH_LINES = 50
 
 
@@ -43,13 +43,14 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _find_header(lines: Sequence[str], columns: Columns) -> Header | None:
     """Find the first line that names a video and a caption column, or else one of the two."""
-    best, best_rank = None, (0, 0)
+    best, best_rank = None, (0, 0, False)
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     for number, line in islice(filled, _HEADER_SEARCH_LINES):
         for separator in _SEPARATORS:
             cells = _cells(line, separator)
             known = bool(columns.video_headings(cells)) + bool(columns.caption_headings(cells))
-            rank = (known, min(len(list(filter(None, cells))), 2))  # a title fills one cell
+            n_filled = len(list(filter(None, cells)))  # a title fills one cell
+            rank = (known, min(n_filled, 2), len(cells) > 1)
             if known == 1 and _is_row(cells):
                 continue  # a video called "clip", or the caption "text"
             if known and rank > best_rank:
@@ -69,6 +70,7 @@ def _headed_table(lines: list[str], header: Header, path: PathLike) -> Table:
         if _is_row(list(filter(None, _cells(line, header.separator)))):
             raise InputError(f"{path}, line {number}: a row lies above the header; move it down")
     headings = _made_unique(header.headings)
+    check_width(headings, path)
     rows, numbers = [], []
     for number, cells in _records(lines, header.line, header.separator, path):
         if cells == header.headings:  # tables joined end to end
@@ -113,14 +115,13 @@ def _is_filled(line: str) -> bool:
 
 
 def _bare_separator(line: str, place: str) -> str:
-    for separator in _SEPARATORS:
-        if _is_row(cells := _cells(line, separator)):
-            if len(list(filter(None, cells))) <= 2:
+    for separator in "\t,;| ":
+        cells = line.split(maxsplit=1) if separator == " " else _cells(line, separator)
+        if _is_row(cells):
+            # "Column1,Column2" is a header, and more cells leave open which is the caption.
+            if not looks_like_video(cells[1]) and not any(cells[2:]):
                 return separator
             break
-    else:
-        if _is_row(line.split()):
-            return " "
     raise InputError(
         f"{place}: {line.strip()[:80]!r} is neither a header that names the video and caption "
         "columns nor one video and its caption; add a header such as 'video,caption', or use "

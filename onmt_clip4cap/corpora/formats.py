@@ -2,9 +2,8 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
-from onmt_clip4cap.corpora.columns import Columns, headed
+from onmt_clip4cap.corpora.columns import Columns, Row, headed
 from onmt_clip4cap.corpora.corpus import Corpus, Table
 from onmt_clip4cap.corpora.delimited import parse_table
 from onmt_clip4cap.corpora.ids import identify, is_file_name
@@ -19,8 +18,16 @@ _SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 _MSVD_HEADINGS = ("videoid", "start", "end", "language", "description", "workerid")
 
 
-def read_corpus(path: PathLike, columns: Columns | None = None) -> Corpus:
-    """Read a table, or a JSON, JSON Lines or pickle file, of videos and their captions."""
+def read_corpus(
+    path: PathLike, columns: Columns | None = None, published_splits: bool = False
+) -> Corpus:
+    """Read a table, or a JSON, JSON Lines or pickle file, of videos and their captions.
+
+    Args:
+        path: the file.
+        columns: headings that are not among the usual ones.
+        published_splits: take the splits in an MSR-VTT file's list of videos as a split column.
+    """
     columns = columns or Columns()
     suffix = Path(path).suffix.lower()
     if suffix in _SPREADSHEET_SUFFIXES:
@@ -32,12 +39,17 @@ def read_corpus(path: PathLike, columns: Columns | None = None) -> Corpus:
         return _resolve_msvd_segments(parse_table(text, path, columns)).to_corpus(columns)
     content = parse_json(text, path)
     corpus = flatten(content, path, columns).to_corpus(columns)
-    return _apply_video_index(corpus, content, path) if isinstance(content, dict) else corpus
+    index = _video_index(content)
+    if published_splits:
+        corpus.split_labels |= {
+            video: {str(entry["split"])} for video, entry in index.items() if entry.get("split")
+        }
+    return _apply_video_index(corpus, index, path)
 
 
 def _resolve_msvd_segments(table: Table) -> Table:
     """Keep the English rows of MSVD's own CSV, where three columns make up a video's id."""
-    headings = headed(table.rows[0], _MSVD_HEADINGS) if table.rows else []
+    headings = headed(table.headings, _MSVD_HEADINGS)
     if len(headings) != len(_MSVD_HEADINGS):
         return table
     rows, lines = [], []
@@ -51,12 +63,17 @@ def _resolve_msvd_segments(table: Table) -> Table:
     return Table(table.path, rows, lines)
 
 
-def _apply_video_index(corpus: Corpus, content: dict[str, Any], path: PathLike) -> Corpus:
-    """Use the list of videos that MSR-VTT and COCO files keep beside their captions."""
-    if "sentences" in content:
-        index = _entries(content.get("videos"), "video_id")
-    else:
-        index = _entries(content.get("images"), "id")
+def _video_index(content: object) -> dict[str, Row]:
+    """Give the list of videos that MSR-VTT and COCO files keep beside their captions, by id."""
+    if not isinstance(content, dict):
+        return {}
+    name, key = ("videos", "video_id") if "sentences" in content else ("images", "id")
+    entries = content[name] if isinstance(content.get(name), list) else []
+    return {str(entry[key]): entry for entry in entries if isinstance(entry, dict) and key in entry}
+
+
+def _apply_video_index(corpus: Corpus, index: dict[str, Row], path: PathLike) -> Corpus:
+    """Order and name the videos as the index does."""
     ids = identify(index, path)
     if missing := [video for video in ids.values() if video not in corpus.captions]:
         raise InputError(f"{path} lists {len(missing)} videos without captions: {listed(missing)}")
@@ -74,8 +91,3 @@ def _apply_video_index(corpus: Corpus, content: dict[str, Any], path: PathLike) 
         ids[name]: str(entry["alias"]) for name, entry in index.items() if "alias" in entry
     }
     return corpus
-
-
-def _entries(index: object, key: str) -> dict[str, dict[str, Any]]:
-    entries = index if isinstance(index, list) else []
-    return {str(entry[key]): entry for entry in entries if isinstance(entry, dict) and key in entry}

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onmt_clip4cap.corpora.columns import Columns, headings_of
+from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS, Table
 from onmt_clip4cap.corpora.delimited import parse_table
-from onmt_clip4cap.corpora.ids import video_id
+from onmt_clip4cap.corpora.ids import looks_like_video, video_id
 from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike, one_line, read_text, split_lines, write_text
@@ -31,7 +31,7 @@ def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict
     text = read_text(path)
     if is_json(text, path):
         hypotheses = _named(flatten(parse_json(text, path), path, Columns()), videos)
-    elif videos is None and Path(path).suffix.lower() in (".csv", ".tsv") or _has_ids(text, videos):
+    elif _is_table(text, videos, path):
         hypotheses = _named(parse_table(text, path, Columns()), videos)
     else:
         hypotheses = _in_order(split_lines(text), videos, path)
@@ -61,10 +61,24 @@ def _refuse_repeats(videos: Sequence[str], complaint: str) -> None:
         raise InputError(f"{complaint} {listed(repeated)}; each video takes one caption")
 
 
-def _has_ids(text: str, videos: Sequence[str] | None) -> bool:
-    """Tell whether every listed video begins a line, so that ids are not scored as words."""
-    starts = re.findall(r'^"?([^\t,;|"\n]+)"?[\t,;|]', text, flags=re.MULTILINE)
-    return bool(videos) and {*starts, *map(video_id, starts)}.issuperset(videos or ())
+def _is_table(text: str, videos: Sequence[str] | None, path: PathLike) -> bool:
+    """Tell whether most lines begin with a video, so that ids are never scored as words."""
+    is_named_as_table = Path(path).suffix.lower() in (".csv", ".tsv")
+    if is_named_as_table and videos is None:
+        return True
+    known = set(videos or ())
+    lines = [line for line in split_lines(text) if line.strip()]
+    separators = "\t,;|" if is_named_as_table else "\t"
+    return 2 * sum(_begins_with_video(line, known, separators) for line in lines) > len(lines)
+
+
+def _begins_with_video(line: str, known: set[str], separators: str) -> bool:
+    """Any id counts before one of ``separators``; elsewhere it must be a listed one."""
+    cell = re.match(r'"?([^\t,;|"]+)"?([\t,;|])', line)
+    if cell and (video_id(cell[1]) in known or cell[2] in separators and looks_like_video(cell[1])):
+        return True
+    word = line.split(maxsplit=1)[0]
+    return video_id(word) in known and looks_like_video(word) and not word.isdigit()
 
 
 def _in_order(lines: list[str], videos: Sequence[str] | None, path: PathLike) -> dict[str, str]:
@@ -85,7 +99,7 @@ def _named(table: Table, videos: Sequence[str] | None) -> dict[str, str]:
     if not table.rows:
         raise InputError(f"{table.path} is empty: it has no captions")
     wanted = set(videos or ())
-    ids = [_id(name.strip(), wanted) for name in table.video_names(Columns())]
+    ids = [_id(name, wanted) for name in table.video_names(Columns())]
     _refuse_repeats(ids, f"{table.path} has more than one caption for")
     hypotheses = dict(zip(ids, _captions(table), strict=True))
     if videos is None:
@@ -107,7 +121,7 @@ def _id(name: str, wanted: set[str]) -> str:
 
 
 def _captions(table: Table) -> list[str]:
-    headings = Columns().find_captions(headings_of(table.rows), table.path)
+    headings = Columns().find_captions(table.headings, table.path)
     if len(headings) > 1:
         raise InputError(f"{table.path} has more than one caption a video: {listed(headings)}")
     captions = []

@@ -3,19 +3,15 @@
 from collections.abc import Iterable
 
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.video_files import EXTENSIONS
 from onmt_clip4cap.files import PathLike
-
-# Only these are cut off a name: the ".v2" of "clip.v2" is part of the id.
-_VIDEO_EXTENSIONS = (
-    "3g2 3gp asf avi divx dv f4v flv gif h264 hevc m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv "
-    "qt rm rmvb ts vob webm wmv y4m"
-)
-_SUFFIXES = tuple(f".{extension}" for extension in ["npy", *_VIDEO_EXTENSIONS.split()])
 
 
 def is_file_name(name: str) -> bool:
-    """Tell whether a name ends as a video or a feature file does."""
-    return name.strip().lower().endswith(_SUFFIXES)
+    """Tell whether a name ends as a video or a feature file does; ``clip.v2`` does not."""
+    _, dot, extension = name.strip().lower().rpartition(".")
+    suffix = dot + extension
+    return suffix == ".npy" or bool(EXTENSIONS.fullmatch(suffix))
 
 
 def looks_like_video(name: str) -> bool:

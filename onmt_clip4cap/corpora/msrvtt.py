@@ -2,13 +2,21 @@
 
 import logging
 import re
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.corpora.prepared import Output, Prepared, Splits, usable_splits, write_prepared
+from onmt_clip4cap.corpora.prepared import (
+    SPLITS,
+    Output,
+    Prepared,
+    Splits,
+    usable_splits,
+    write_prepared,
+)
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike
 
@@ -17,7 +25,7 @@ logger = logging.getLogger(__name__)
 SPLIT_CHOICES = ("6k", "7k", "9k", "10k")
 STANDARD_SPLIT = SPLIT_CHOICES[0]
 
-_FIRST_VAL_VIDEO, _FIRST_TEST_VIDEO = 6513, 7010
+_FIRST_VAL_AND_TEST_VIDEOS = (6513, 7010)
 _TEST_LIST, _TRAIN_LIST = "MSRVTT_JSFUSION_test.csv", "MSRVTT_train.9k.csv"
 _LIST_NAMES = (_TEST_LIST, _TRAIN_LIST, "MSRVTT_train.7k.csv")
 
@@ -54,7 +62,7 @@ def prepare_msrvtt(
         raise InputError(f"the {split} split takes no list; pass --split 7k or --split 9k")
     files = [file for path in paths for file in _files(Path(path))]
     corpus = _read_msrvtt([file for file in files if file.name not in _LIST_NAMES])
-    splits = _standard_splits(corpus.captions)
+    splits = _standard_splits(corpus, listed(files))
     if split != STANDARD_SPLIT:
         if not (test_list or train_list):
             test_list, train_list = _beside(files, _TEST_LIST), _beside(files, _TRAIN_LIST)
@@ -82,28 +90,26 @@ def _read_msrvtt(files: Sequence[Path]) -> Corpus:
         raise InputError("only lists were given; add MSR-VTT's JSON annotation files")
     corpus = Corpus()
     for file in files:
-        part = read_corpus(file)
-        others = other_ids(part.captions)
-        if foreign := [video for video in part.captions if video not in others]:
-            raise InputError(
-                f"{file} has videos that are not MSR-VTT's video0 to video9999 "
-                f"({listed(foreign)}); use `clip4cap prepare table`"
-            )
-        corpus.add(part.renamed({old: new for old, new in others.items() if old.isdigit()}), file)
+        part = read_corpus(file, published_splits=True)
+        numbers = filter(str.isdigit, part.captions)
+        corpus.add(part.renamed(other_ids(numbers)), file)
     return corpus
 
 
-def _number(video: str) -> int:
-    return int(video.removeprefix("video"))
-
-
-def _standard_splits(videos: Iterable[str]) -> Splits:
-    ordered = sorted(videos, key=_number)
-    return {
-        "train": [v for v in ordered if _number(v) < _FIRST_VAL_VIDEO],
-        "val": [v for v in ordered if _FIRST_VAL_VIDEO <= _number(v) < _FIRST_TEST_VIDEO],
-        "test": [v for v in ordered if _number(v) >= _FIRST_TEST_VIDEO],
-    }
+def _standard_splits(corpus: Corpus, source: str) -> Splits:
+    splits: Splits = {split: [] for split in SPLITS}
+    for video in sorted(corpus.captions, key=lambda video: (len(video), video)):
+        if video in corpus.split_labels:
+            split = corpus.labelled_split(video, source)
+        elif number := other_ids([video]).get(video):  # merged copies may lack the split
+            split = SPLITS[bisect(_FIRST_VAL_AND_TEST_VIDEOS, int(number))]
+        else:
+            raise InputError(
+                f"{source}: {video} has no split, and is not one of MSR-VTT's video0 to "
+                "video9999; use `clip4cap prepare table`"
+            )
+        splits[split].append(video)
+    return splits
 
 
 def _larger_splits(
@@ -126,7 +132,12 @@ def _larger_splits(
         )
     if split == "7k":
         return {"train": train, "test": held_out}
-    seen = sorted(set(test).difference(held_out), key=_number)
+    unseen = set(held_out)
+    seen = [video for video in test if video not in unseen]
+    if split == "9k" and not seen:
+        raise InputError(
+            f"{test_list or train_list} adds no video to the 7k split; it is not a 9k list"
+        )
     logger.warning(
         "The %s split trains on the standard split's %d validation videos and %d of its test "
         "videos: do not score a model trained or tuned on it there",
@@ -142,6 +153,10 @@ def _held_out(
         return list(dict.fromkeys(read_video_ids(test_list)))
     if train_list:
         training = set(read_video_ids(train_list))
+        if unknown := sorted(training.difference(videos)):
+            raise InputError(
+                f"{train_list} lists {len(unknown)} videos without captions: {listed(unknown)}"
+            )
         return [video for video in videos if video not in training]
     raise InputError(
         f"the 9k split is defined by a list: put CLIP4Clip's {_TEST_LIST} or {_TRAIN_LIST} beside "

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora.corpus import Corpus
@@ -24,7 +25,12 @@ logger = logging.getLogger(__name__)
 
 ID_CHOICES = ("youtube", "vid")
 
-_N_VIDEOS, _LAST_TRAIN_VIDEO, _LAST_VAL_VIDEO = 1970, 1200, 1300
+# Each split's vidN numbers, and the CRC-32 of its YouTube ids, sorted and joined by spaces.
+_STANDARD_SPLITS = {
+    "train": (range(1, 1201), 0xA05151A0),
+    "val": (range(1201, 1301), 0xA699BED5),
+    "test": (range(1301, 1971), 0xE139E17E),
+}
 _VID = re.compile(r"vid([0-9]{1,4})")
 _YOUTUBE_ID = re.compile(r"[\w-]{11}_\d+_\d+")
 
@@ -52,12 +58,14 @@ def prepare_msvd(paths: Sequence[PathLike], output: Output, ids: str | None = No
             where the mapping is known, as the original video files are.
     """
     places = [Path(path) for path in paths]
+    if absent := [place for place in places if not place.exists()]:
+        raise InputError(f"{listed(absent)}: there is no such file or folder")
     corpus = read_msvd(places)
-    folders = [place if place.is_dir() else place.parent for place in places]
-    others = other_ids(corpus.captions, folders)
+    featured = output.featured_videos()
+    others = other_ids([*corpus.captions, *featured], places)
     corpus.aliases = {video: others[video] for video in corpus.captions if video in others}
-    corpus = _with_ids(corpus, ids, output.featured_videos())
-    splits = _listed_splits(corpus, others, folders) or _unlisted_splits(corpus)
+    corpus = _with_ids(corpus, ids, featured)
+    splits = _listed_splits(corpus, others, places) or _unlisted_splits(corpus)
     if unsplit := sorted(set(corpus.captions).difference(*splits.values())):
         logger.warning("Left out %d videos that are in no split: %s", len(unsplit), listed(unsplit))
     splits, skipped = usable_splits(splits, corpus, output)
@@ -66,7 +74,9 @@ def prepare_msvd(paths: Sequence[PathLike], output: Output, ids: str | None = No
 
 def read_msvd(places: Sequence[Path]) -> Corpus:
     """Read the caption files among ``places`` or, if all are folders, the best ones in them."""
-    files = [place for place in places if not place.is_dir()] or _find(places, _CAPTIONS)
+    companions = set(_MAPPINGS).union(*_LISTS.values())
+    files = [place for place in places if not place.is_dir() and place.name not in companions]
+    files = files or _find(places, _CAPTIONS)
     if not files:
         raise InputError(
             f"found no MSVD captions in {listed(places)}; also give a folder or file that has "
@@ -82,17 +92,18 @@ def read_msvd(places: Sequence[Path]) -> Corpus:
     return corpus
 
 
-def other_ids(videos: Collection[str], folders: Sequence[Path]) -> dict[str, str]:
+def other_ids(videos: Iterable[str], places: Sequence[Path]) -> dict[str, str]:
     """Map YouTube ids to ``vid1`` ... ``vid1970`` and back, as far as the files at hand allow."""
-    if mapping_files := _find(folders, _MAPPINGS):
+    if mapping_files := _find(places, _MAPPINGS):
         mapping = _read_mapping(mapping_files[0])
     else:
-        mapping = _numbered(videos) or _numbered(_listed_videos(folders))
+        mapping = _numbered(_listed_videos(places)) or _numbered(videos)
     return {**mapping, **{vid: youtube_id for youtube_id, vid in mapping.items()}}
 
 
-def _find(folders: Sequence[Path], patterns: Sequence[str]) -> list[Path]:
+def _find(places: Sequence[Path], patterns: Sequence[str]) -> list[Path]:
     """Give the files that match the first pattern that any match, all from one folder."""
+    folders = [place if place.is_dir() else place.parent for place in places]
     for below in ("", "*/"):
         for pattern in patterns:
             for folder in folders:
@@ -115,11 +126,14 @@ def _read_mapping(path: Path) -> dict[str, str]:
 
 
 def _numbered(videos: Iterable[str]) -> dict[str, str]:
-    """Rebuild the mapping from all the YouTube ids: vidN is the Nth in ASCII order."""
-    youtube_ids = sorted(filter(_YOUTUBE_ID.fullmatch, videos))
-    if len(youtube_ids) != _N_VIDEOS:
-        return {}
-    return {video: f"vid{number}" for number, video in enumerate(youtube_ids, 1)}
+    """Rebuild the mapping for whole splits of YouTube ids: vidN is the Nth in ASCII order."""
+    youtube_ids = sorted(set(filter(_YOUTUBE_ID.fullmatch, videos)))
+    mapping: dict[str, str] = {}
+    for numbers, checksum in _STANDARD_SPLITS.values():
+        members = youtube_ids[len(mapping) :][: len(numbers)]
+        if zlib.crc32(" ".join(members).encode()) == checksum:
+            mapping |= {video: f"vid{n}" for video, n in zip(members, numbers, strict=True)}
+    return mapping
 
 
 def _with_ids(corpus: Corpus, ids: str | None, featured: set[str]) -> Corpus:
@@ -144,24 +158,24 @@ def _read_list(path: Path) -> list[str]:
     return [name.rpartition("_")[0] for name in captions]
 
 
-def _lists(folders: Sequence[Path]) -> Splits:
-    files = {split: _find(folders, names) for split, names in _LISTS.items()}
+def _lists(places: Sequence[Path]) -> Splits:
+    files = {split: _find(places, names) for split, names in _LISTS.items()}
     absent = [split for split, found in files.items() if not found]
     if 0 < len(absent) < len(SPLITS):
-        raise InputError(f"{listed(folders)} has no {' or '.join(_LISTS[absent[0]])}")
+        raise InputError(f"{listed(places)} has no {' or '.join(_LISTS[absent[0]])}")
     return {split: _read_list(found[0]) for split, found in files.items() if found}
 
 
-def _listed_videos(folders: Sequence[Path]) -> set[str]:
-    text_lists = [_find(folders, [f"{split}_list.txt"]) for split in SPLITS]
+def _listed_videos(places: Sequence[Path]) -> set[str]:
+    text_lists = [_find(places, [f"{split}_list.txt"]) for split in SPLITS]
     return {video for found in text_lists for file in found for video in read_video_ids(file)}
 
 
-def _listed_splits(corpus: Corpus, others: Mapping[str, str], folders: Sequence[Path]) -> Splits:
+def _listed_splits(corpus: Corpus, others: Mapping[str, str], places: Sequence[Path]) -> Splits:
     # Videos that lack captions are named like those that have them.
     uses_vid = bool(_VID.fullmatch(next(iter(corpus.captions))))
     splits: Splits = {}
-    for split, videos in _lists(folders).items():
+    for split, videos in _lists(places).items():
         members = {
             video
             if video in corpus.captions or bool(_VID.fullmatch(video)) == uses_vid
@@ -169,7 +183,7 @@ def _listed_splits(corpus: Corpus, others: Mapping[str, str], folders: Sequence[
             for video in videos
         }
         if shared := sorted(members.intersection(v for vs in splits.values() for v in vs)):
-            raise InputError(f"the lists in {listed(folders)} put {listed(shared)} in two splits")
+            raise InputError(f"the lists in {listed(places)} put {listed(shared)} in two splits")
         splits[split] = _in_order(members, corpus)
     return splits
 
@@ -179,10 +193,9 @@ def _unlisted_splits(corpus: Corpus) -> Splits:
     splits: Splits = {split: [] for split in SPLITS}
     for video in _in_order(corpus.captions, corpus):
         labels, number = corpus.split_labels.get(video, set()), _number(video, corpus)
-        if named := labels.intersection(SPLITS):
-            splits[named.pop()].append(video)
-        elif number:
-            splits[SPLITS[(number > _LAST_TRAIN_VIDEO) + (number > _LAST_VAL_VIDEO)]].append(video)
+        by_number = [split for split, (numbers, _) in _STANDARD_SPLITS.items() if number in numbers]
+        if found := sorted(labels.intersection(SPLITS)) or by_number:
+            splits[found[0]].append(video)
     if not any(splits.values()):
         raise InputError(
             "cannot tell MSVD's split: put train_list.txt, val_list.txt and test_list.txt, or "

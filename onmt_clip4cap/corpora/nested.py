@@ -90,12 +90,16 @@ def _is_records(value: object) -> bool:
 
 def _is_table(key: str, value: Any, columns: Columns) -> bool:
     """Tell whether a value lists captions with their videos, not those of the video ``key``."""
-    if not _is_records(value) or not columns.caption_headings(map(str, value[0])):
+    if not _is_records(value) or not any(map(columns.caption_headings, value[:10])):
         return False
     if plain(key) in _LIST_KEYS or plain(key) in SPLIT_NAMES:
         return True
-    videos = columns.video_headings(map(str, value[0]))
-    return any(plain(name) not in VAGUE_HEADINGS and value[0][name] != key for name in videos)
+    return any(video != key for video in _own_videos(value[0], columns))
+
+
+def _own_videos(row: Row, columns: Columns) -> list[object]:
+    headings = columns.video_headings(row)
+    return [row[heading] for heading in headings if plain(heading) not in VAGUE_HEADINGS]
 
 
 def _transposed(content: dict[str, Any], path: PathLike, columns: Columns) -> list[Row]:
@@ -116,8 +120,8 @@ def _transposed(content: dict[str, Any], path: PathLike, columns: Columns) -> li
 def _video_rows(key: str, entry: Any, columns: Columns) -> list[Row]:
     """Read one video's entry: its captions, an object that has them, or an object a caption."""
     heading = columns.video or "video_id"
-    if isinstance(entry, dict):
-        entry = [entry]
-    if not _is_records(entry):
-        return [{heading: key, (*columns.captions, "caption")[0]: entry}]
-    return [{heading: key, **{str(name): cell for name, cell in row.items()}} for row in entry]
+    if isinstance(entry, dict):  # if it names its video, the key may be a mere row number
+        return [entry if _own_videos(entry, columns) else {**entry, heading: key}]
+    if _is_records(entry):
+        return [{**row, heading: key} for row in entry]
+    return [{heading: key, (*columns.captions, "caption")[0]: entry}]

@@ -53,7 +53,7 @@ class Output:
         missing = [video for video in videos if video not in present]
         complaint = f"{len(missing)} of {len(videos)} videos have no {what}: {listed(missing)}"
         if len(missing) == len(videos):
-            raise InputError(f"{complaint}; it has {listed(sorted(present), limit=3) or 'none'}")
+            raise InputError(f"{complaint}; found {listed(sorted(present), limit=3) or 'none'}")
         if missing and not self.skip_missing:
             raise InputError(f"{complaint}; add them, or pass --skip-missing to leave them out")
         if missing:

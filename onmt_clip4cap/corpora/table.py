@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onmt_clip4cap.corpora.columns import SPLIT_NAMES, Columns, plain
+from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.prepared import SPLITS, Output, Prepared, Splits, write_prepared
@@ -87,13 +87,5 @@ def prepare_table(
 def _labelled_splits(videos: Sequence[str], corpus: Corpus, source: str) -> Splits:
     splits: Splits = {split: [] for split in SPLITS}
     for video in sorted(videos):
-        labels = sorted(corpus.split_labels.get(video, ()))
-        names = {SPLIT_NAMES.get(plain(label), "") for label in labels}
-        if len(names) != 1 or "" in names:
-            found = " and ".join(map(repr, labels)) or "nothing"
-            raise InputError(
-                f"{source}: the split column has {found} for {video}; each video belongs to one "
-                "of train, val and test, unless you pass --resplit"
-            )
-        splits[names.pop()].append(video)
+        splits[corpus.labelled_split(video, source)].append(video)
     return splits
