@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from contextlib import closing
 from http.client import HTTPException
+from math import isclose
 from pathlib import Path
 from tempfile import TemporaryFile
 from urllib.request import urlopen
@@ -51,9 +52,11 @@ def set_up_spice(source: PathLike | None = None) -> Path:
     with FileLock(jars.with_suffix(".lock")):
         shutil.rmtree(trial, ignore_errors=True)  # what a killed run left
         try:
-            if not _works(jars, trial / "old"):
+            if _fault(jars, trial / "old"):
                 _fetch(source, trial / "jars", needs_nashorn)
-                _check(trial)
+                if fault := _fault(trial / "jars", trial / "new"):
+                    origin = source or "the download"
+                    raise InputError(f"SPICE does not work with the jars from {origin}: {fault}")
                 shutil.rmtree(jars, ignore_errors=True)
                 (trial / "jars").rename(jars)
         finally:
@@ -120,23 +123,16 @@ def _download_from_stanford(jars: Path) -> None:
         ) from None
 
 
-def _works(jars: Path, scratch: Path) -> bool:
+def _fault(jars: Path, scratch: Path) -> str | None:
+    """Tell what goes wrong, if anything, when SPICE scores a known pair with these jars."""
     # Away from the stored parses, which would let SPICE pass without loading its models.
     scratch.mkdir(parents=True)
     (scratch / "jars").symlink_to(jars)
-    try:
-        _check(scratch)
-    except InputError:
-        return False
-    return True
-
-
-def _check(folder: Path) -> None:
     # The reference has 4 tuples, and the hypothesis has all of them but (guitar, red).
-    known = Comparison(
-        Captions([["a man plays a guitar"]]), Captions([["a man plays a red guitar"]])
-    )
-    with closing(Spice(folder)) as spice:
-        score = spice(known)["SPICE"].overall
-    if abs(score - 6 / 7) > 1e-9:
-        raise InputError(f"with these jars SPICE gives {score:.4f} for a pair that scores 0.8571")
+    hypothesis, reference, expected = "a man plays a guitar", "a man plays a red guitar", 6 / 7
+    try:
+        with closing(Spice(scratch)) as spice:
+            score = spice(Comparison(Captions([[hypothesis]]), Captions([[reference]])))["SPICE"]
+    except InputError as error:
+        return str(error)
+    return None if isclose(score.overall, expected) else f"it gave {score.overall} for {expected}"

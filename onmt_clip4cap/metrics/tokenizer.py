@@ -178,17 +178,12 @@ def _apostrophe_rules() -> list[_Rule]:
 def _internet_rules() -> list[_Rule]:
     mail = r"""[^\s"<>|(){}]"""
     domain = r"""[^\s"<>|(){}.]+"""
-    extension = (
-        "bat|bmp|c|cgi|class|cpp|dll|docx?|exe|gif|gz|h|html?|jar|java|jpe?g|mov|mp3|pdf|php|pl|"
-        "png|ppt|ps|py|sql|tar|txt|wav|x|xml|zip"
-    )
     return [
         _rule(_TAG),
         _rule(rf"""(?i:https?)://[^\s"<>|(){{}}]+{_URL_END}"""),
         _rule(rf"""(?i:www)\.(?:[^\s"<>|.!?(){{}},]+\.)+[A-Za-z]{{2,4}}{_URL_PATH}"""),
         _rule(rf"""(?:[^\s"`'|!(){{}}$,-_]+\.)+(?i:com|net|org|edu){_URL_PATH}"""),
         _rule(rf"(?:<|&lt;)?[A-Za-z0-9]{mail}*@(?:{domain}\.)*{domain}>?"),
-        _rule(rf"(?:(?:{_LETTER_OR_MARK}|\d)+\.)+(?i:{extension})", before=r"[\s.,?!]"),
         _rule(rf"@[A-Za-z_][A-Za-z0-9_]*|#{_LETTER_OR_MARK}+"),
         _rule(r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]]", _with_named_brackets, before="[^A-Za-z0-9]"),
         _rule(r"[-^x=~<>']_[-^x=~<>']|\([-^x=~<>'][_.]?[-^x=~<>']\)", _with_named_brackets),
@@ -222,7 +217,12 @@ def _full_stop_rules() -> list[_Rule]:
 
 
 def _compound_rules() -> list[_Rule]:
+    extension = (
+        "bat|bmp|c|cgi|class|cpp|dll|docx?|exe|gif|gz|h|html?|jar|java|jpe?g|mov|mp3|pdf|php|pl|"
+        "png|ppt|ps|py|sql|tar|txt|wav|x|xml|zip"
+    )
     return [
+        _rule(rf"(?:(?:{_LETTER_OR_MARK}|\d)+\.)+(?i:{extension})", before=r"[\s.,?!]"),
         _rule("(?i:-[lr][rcs]b-|pro-|anti-)"),
         _rule(_HYPHENATED, _without_soft_hyphens),
         _rule(_COMPOUND),
