@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files that are either whole or absent."""
 
+import math
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,8 @@ from onmt_clip4cap.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_INPUT_BYTES = 2**30  # several million captions; MSR-VTT takes 23 MB
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MAX_CHAOS = 0.2  # nearly any bytes fit Windows-1252, but other code pages come out as a mess
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -26,10 +29,12 @@ def read_text(path: PathLike) -> str:
     """Read UTF-8, or the UTF-16 and Windows-1252 that Windows programs save."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(
-        read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
-    ).best()
-    if match is None:
+    # Take the first encoding that fits. The library's own ranking can garble valid UTF-8: "20°C".
+    matches = from_bytes(
+        read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if match is None or (match.encoding == "cp1252" and match.chaos > _MAX_CHAOS):
         raise InputError(f"{path} is not text in a known encoding; save it as UTF-8")
     return str(match)
 

@@ -1,0 +1,118 @@
+import errno
+import os
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from onmt_clip4cap import files
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import (
+    check_format_version,
+    one_line,
+    read_lines,
+    read_text,
+    replace_files,
+    write_text,
+    written_aside,
+)
+
+WORDS = "a dog café niño Größe собака 一只狗 犬が走る कुत्ता 🐶 5€ don’t ||| <b> ### Ã© \x0b \u2028"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends_give_the_same_lines(tmp_path, encoding, line_end):
+    lines = ["un café à 5 €", "", "a dog’s toy"]
+    (tmp_path / "a").write_bytes((line_end.join(lines) + line_end).encode(encoding))
+    assert read_lines(tmp_path / "a") == lines
+
+
+@given(st.lists(st.sampled_from([*WORDS.split(" "), "\n"]), max_size=30).map(" ".join))
+@example("20°C\n")
+@example("video,caption\r\n0,é狗\r\n")
+def test_utf8_is_always_read_as_utf8(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "utf8.txt"
+    path.write_bytes(text.encode())
+    assert read_text(path) == text
+
+
+@pytest.mark.parametrize("stray", ["\r", "\x0b", "\x0c", "\u2028", "\x85"])
+def test_a_stray_break_does_not_end_a_line(tmp_path, stray):
+    write_text(tmp_path / "a", f"a dog{stray}runs\na cat\n")
+    assert read_lines(tmp_path / "a") == ["a dog runs", "a cat"]
+
+
+@given(st.text() | st.text("a \t\n\xa0\u2028\x1f"))
+def test_one_line_is_split_and_join(text):
+    assert one_line(text) == " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        bytes(range(255)) * 9,
+        "v1,一只狗在草地上跑".encode("gbk"),
+        "v1,собака бежит".encode("cp1251"),
+    ],
+    ids=["binary", "gbk", "cp1251"],
+)
+def test_other_encodings_are_refused(tmp_path, content):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(InputError, match="not text"):
+        read_text(tmp_path / "a")
+
+
+def test_a_file_over_the_limit_is_refused_unread(tmp_path):
+    (tmp_path / "a").touch()
+    os.truncate(tmp_path / "a", files.MAX_INPUT_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 1024 MiB"):
+        read_text(tmp_path / "a")
+
+
+def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
+    write_text(tmp_path / "a", "old")
+    with pytest.raises(OSError) as caught, written_aside(tmp_path / "a") as stream:
+        stream.write(b"new")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert caught.value.filename == str(tmp_path / "a")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "old"}
+
+
+def test_writing_follows_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    write_text(tmp_path / "link", "one")
+    replace_files({tmp_path / "link": "two"})
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "a").read_text() == "two"
+
+
+def test_files_are_replaced_together_or_not_at_all(tmp_path):
+    a, b, c = (tmp_path / name for name in "abc")
+    replace_files({a: "old", b: "old", c: "old"})
+    with pytest.raises(UnicodeEncodeError):
+        replace_files({a: "new", b: "\ud83d"}, outdated=[c])
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"] * 3
+    replace_files({a: "new", b: "new"}, outdated=[c])
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"] * 2
+
+
+def test_an_interruption_never_leaves_old_files_beside_new_ones(tmp_path, monkeypatch):
+    a, b = tmp_path / "a", tmp_path / "b"
+    replace_files({a: "old", b: "old"})
+    rename = type(a).replace
+
+    def rename_and_stop(partial, target):
+        rename(partial, target)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(type(a), "replace", rename_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        replace_files({a: "new", b: "new"})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+def test_a_newer_format_is_refused():
+    check_format_version("a", 1, supported=1)
+    with pytest.raises(InputError, match="version 2.*upgrade"):
+        check_format_version("a", 2, supported=1)
