@@ -30,6 +30,8 @@ class Corpus:
 
     def renamed(self, new_ids: Mapping[str, str]) -> "Corpus":
         """Give some videos new ids; their old ones become their aliases."""
+        if not new_ids:
+            return self
         renamed = Corpus()
         for old, captions in self.captions.items():
             new = new_ids.get(old, old)
@@ -44,7 +46,7 @@ class Corpus:
         """Call a video by its alias wherever ``videos`` does."""
         unknown = set(videos).difference(self.captions)
         new_ids = {video: alias for video, alias in self.aliases.items() if alias in unknown}
-        return self.renamed(new_ids) if new_ids else self
+        return self.renamed(new_ids)
 
     def labelled_split(self, video: str, source: str) -> str:
         """Give a video's split as ``train``, ``val`` or ``test``, however the files spell it."""
