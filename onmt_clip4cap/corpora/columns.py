@@ -1,5 +1,6 @@
 """Which of a table's columns hold the video, its captions and its split."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,8 @@ from typing import Any, TypeAlias
 from onmt_clip4cap.corpora.ids import is_file_name
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import PathLike
+
+logger = logging.getLogger(__name__)
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -76,9 +79,15 @@ class Columns:
         for chosen in self.captions:
             if not headed(headings, [plain(chosen)]):
                 raise _no_column(path, headings, "caption", chosen)
-        if found := self.caption_headings(headings):
-            return found
-        raise _no_column(path, headings, "caption", None)
+        found = self.caption_headings(headings)
+        if not found:
+            raise _no_column(path, headings, "caption", None)
+        others = (heading for heading in headings if heading not in [*found, "tokenized"])
+        if rivals := self.caption_headings(others):
+            logger.warning(
+                "%s: taking the captions from %s, not %s", path, listed(found), listed(rivals)
+            )
+        return found
 
     def find_split(self, headings: Sequence[str], path: PathLike) -> str | None:
         found = headed(headings, [plain(self.split)] if self.split else SPLIT_HEADINGS)

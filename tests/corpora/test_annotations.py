@@ -86,6 +86,11 @@ def test_ids_stay_as_written(save, video):
     assert read_references(save("a.csv", f"video,caption\n{video},NaN\n")) == {video: ["NaN"]}
 
 
+def test_a_choice_between_caption_columns_is_reported(save, caplog):
+    assert read_references(save("a.csv", "video,text,caption\nv1,a,b\n")) == {"v1": ["b"]}
+    assert "from caption, not text" in caplog.text
+
+
 def test_json_numbers_stay_as_written(save):
     path = save("a.json", '[{"id": 1e5, "caption": "a"}, {"id": 1.10, "caption": "b"}]')
     assert list(read_references(path)) == ["1e5", "1.10"]
