@@ -121,12 +121,16 @@ def _published_weights(name: str) -> tuple[str, str, dict[str, Any]]:
     return architecture, tag, published
 
 
-def _load_timm(name: str) -> Backbone:
-    timm_name = name.removeprefix(TIMM_PREFIX)
-    published = timm.get_pretrained_cfg(timm_name) if timm.is_model(timm_name) else None
-    # timm also lists OpenAI's weights under architectures with the wrong activation.
+def timm_model_name(name: str) -> str:
+    """Correct the names under which timm lists OpenAI's weights with the wrong activation."""
+    published = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     if published and "natively QuickGELU" in str(published.notes):
-        timm_name = timm_name.replace("_clip_", "_clip_quickgelu_")
+        return name.replace("_clip_", "_clip_quickgelu_")
+    return name
+
+
+def _load_timm(name: str) -> Backbone:
+    timm_name = timm_model_name(name.removeprefix(TIMM_PREFIX))
     model = timm.create_model(timm_name, pretrained=True, num_classes=0)
     config = timm.data.resolve_model_data_config(model)
     size = _side(config["input_size"][1:], name)

@@ -58,7 +58,7 @@ class Decoder:
             return self._scan(video, len(sampled))
         kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
         if _is_seeking_faster(video, kept):
-            frames = list(self._seek(video, video.frame_seconds[kept]))
+            frames = list(self._seek(video, kept))
             if len(frames) == len(kept):
                 return iter(frames)
         frames, n_found = self._scan_and_thin(video, len(sampled))
@@ -92,11 +92,11 @@ class Decoder:
                 f"({program.messages or 'ffmpeg gave no reason'})"
             )
 
-    def _seek(self, video: Video, seconds: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the frames shown at these times, decoding only from the key frame before each."""
+    def _seek(self, video: Video, indices: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield these frames of the video, decoding only from the key frame before each."""
         at_once = np.clip(MAX_PIXELS_AT_ONCE // video.n_pixels, 1, MAX_SEEKS_AT_ONCE)
-        for start in range(0, len(seconds), at_once):
-            stills = [_still(video, time) for time in seconds[start : start + at_once]]
+        for start in range(0, len(indices), at_once):
+            stills = [_still(video, index) for index in indices[start : start + at_once]]
             with self._start(video, ffmpeg.concat(*stills).setpts("N/TB")) as program:
                 yield from self._read(video, program, limit=len(stills))
 
@@ -122,21 +122,28 @@ class Decoder:
 
 
 def _is_seeking_faster(video: Video, wanted: np.ndarray) -> bool:
-    indices = np.arange(len(video.is_key_frame))
-    since_key_frame = indices - np.maximum.accumulate(indices * video.is_key_frame)
-    cost = (since_key_frame[wanted] + SEEK_COST_FRAMES).sum()
-    return video.has_exact_seeking and cost < len(indices)
+    cost = (wanted - video.key_frame_before[wanted] + SEEK_COST_FRAMES).sum()
+    return video.has_exact_seeking and cost < len(video.frame_seconds)
 
 
 def _open(video: Video, **options: object) -> FilterableStream:
     return ffmpeg.input(video.url, **INPUT_OPTIONS, **options)[STREAM]
 
 
-def _still(video: Video, seconds: float) -> FilterableStream:
-    if seconds == video.frame_seconds[0]:
+def _still(video: Video, index: int) -> FilterableStream:
+    """Open a video for its ``index``-th frame alone."""
+    if index == 0:
         return _open(video).trim(end_frame=1)
-    # ffprobe rounds times to microseconds: one rounded up would select the next frame.
-    return _open(video, seek_timestamp=1, ss=f"{seconds - 1e-6:.6f}").trim(end_frame=1)
+    # Aim between the frame and its key frame. Asked for a frame just before the next key frame,
+    # MP4's reader can start from that one, and so miss it.
+    aim = video.frame_seconds[(video.key_frame_before[index] + index) // 2]
+    frames = _open(video, seek_timestamp=1, ss=_just_before(aim))
+    return frames.trim(start=_just_before(video.frame_seconds[index] - aim)).trim(end_frame=1)
+
+
+def _just_before(seconds: float) -> str:
+    """ffprobe rounds times to microseconds, and one rounded up would select the next frame."""
+    return f"{seconds - 3e-6:.6f}"
 
 
 def _to_rgb(frames: FilterableStream, framing: Framing, pixel_format: str) -> FilterableStream:
@@ -149,7 +156,7 @@ def _to_rgb(frames: FilterableStream, framing: Framing, pixel_format: str) -> Fi
         width, height = (f"{pick}({side},trunc({side}{op}dar+1e-6))" for op in "*/")
     flags = f"{framing.interpolation}+accurate_rnd+full_chroma_int+full_chroma_inp"
     # Resizing before the conversion to RGB is quicker, but smooths colours in a way that CLIP
-    # notices: its features then have a cosine of only 0.98 to those of open_clip's own resizing.
+    # notices: its features then have a cosine of only 0.97 to those of open_clip's own resizing.
     frames = frames.filter("scale").filter("format", pixel_format)
     frames = frames.filter("scale", w=width, h=height, flags=flags).filter("format", pixel_format)
     if framing.resize_mode == "longest":

@@ -50,7 +50,7 @@ class Video:
 
     url: str  # the file's name, in a form that ffmpeg cannot take for an option or an address
     frame_seconds: np.ndarray  # when each stored frame is shown, in order
-    is_key_frame: np.ndarray
+    key_frame_before: np.ndarray  # the index of the last key frame at or before each
     n_pixels: int
     transfer: str  # ffmpeg's name for its brightness curve
     has_exact_seeking: bool
@@ -88,7 +88,7 @@ def probe(path: Path, timeout_seconds: float) -> Video:
     return Video(
         url,
         seconds[order],
-        is_key_frame[order].astype(bool),
+        np.maximum.accumulate(np.arange(len(order)) * is_key_frame[order].astype(bool)),
         n_pixels=int(stream["width"]) * int(stream["height"]),
         transfer=stream.get("color_transfer", "unknown"),
         has_exact_seeking=has_index and seconds is shown,

@@ -18,6 +18,13 @@ class VideoError(InputError):
     """One video cannot be used. Others may be fine."""
 
 
+def refuse_undecodable(errors: Sequence[VideoError]) -> None:
+    """End a job that needs every video, naming each bad one with its reason."""
+    if errors:
+        lines = "".join(f"\n  {error}" for error in errors)
+        raise InputError(f"{len(errors)} of the videos cannot be used:{lines}")
+
+
 def require_ffmpeg() -> None:
     """Refuse to start work that would fail on every video."""
     for name in ("ffmpeg", "ffprobe"):

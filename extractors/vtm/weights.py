@@ -40,12 +40,12 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     return backbone, Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
 
 
-def describe_tuned(backbone: Backbone, tuned_on: Iterable[str] | None) -> dict[str, Any]:
+def describe_tuned(backbone: Backbone, tuned_on: Iterable[str]) -> dict[str, Any]:
     """Return what a file of tuned weights holds."""
     return {
         "format_version": FORMAT_VERSION,
         "backbone": backbone.name,
-        "tuned_on": None if tuned_on is None else sorted(tuned_on),
+        "tuned_on": sorted(tuned_on),
         "state_dict": backbone.model.state_dict(),
     }
 

@@ -1,0 +1,67 @@
+"""Decoded frames on disk, so that training decodes a video once and not once an epoch."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.decoding import Decoder
+from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
+from onmt_clip4cap.extractors.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.video_files import fingerprint
+from onmt_clip4cap.files import written_aside
+from onmt_clip4cap.processes import Process
+
+
+class FrameCache:
+    """Some videos' frames, by position in the list of videos.
+
+    A file is named after its video's content and the decoder's settings, so that runs can share
+    a folder, and a replaced video is decoded again.
+    """
+
+    def __init__(self, folder: Path, videos: Sequence[Path], decoder: Decoder) -> None:
+        self._videos, self._decoder = videos, decoder
+        self._files = {video: folder / self._file_name(video) for video in videos}
+
+    @property
+    def max_bytes(self) -> int:
+        """The disk space needed if every video is long enough to have all its frames."""
+        frame_bytes = self._decoder.framing.size**2 * 3
+        return len(self._videos) * self._decoder.sampling.max_frames * frame_bytes
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """Return ``(n_frames, size, size, 3)`` bytes, which are read from disk only when used."""
+        file = self._files[self._videos[index]]
+        try:
+            return np.load(file, mmap_mode="r")
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{file} is damaged; delete it and run again") from error
+
+    def fill(self, process: Process, n_decoders: int) -> None:
+        """Decode the videos that are not yet there.
+
+        Each process does its own share, and then whatever the others have not done, so none
+        waits for another, and a cache on each machine's own disk works too.
+        """
+        own = self._videos[process.rank :: process.world_size]
+        in_turn = dict.fromkeys([*own, *reversed(self._videos)])
+        turns = tqdm(in_turn, "Decoding", unit="video", disable=None if process.is_main else True)
+        missing = (video for video in turns if not self._files[video].exists())
+        errors = []
+        for video, frames in decode_ahead(missing, self._decoder, n_decoders):
+            try:
+                stacked = np.stack(list(frames))
+            except VideoError as error:
+                errors.append(error)
+            else:
+                with written_aside(self._files[video]) as stream:
+                    np.save(stream, stacked)
+        refuse_undecodable(errors)
+
+    def _file_name(self, video: Path) -> str:
+        identity = f"{fingerprint(video)} {self._decoder.sampling} {self._decoder.framing}"
+        return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npy"

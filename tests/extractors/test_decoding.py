@@ -1,0 +1,321 @@
+import os
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image
+from torchvision.transforms import functional
+
+from onmt_clip4cap.extractors import decoding
+from onmt_clip4cap.extractors.decoding import Decoder, Framing
+from onmt_clip4cap.extractors.programs import VideoError
+from onmt_clip4cap.extractors.sampling import thin_evenly
+from onmt_clip4cap.extractors.settings import Sampling
+from onmt_clip4cap.extractors.video_files import find_videos
+
+RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
+H264 = ("-c:v", "libx264", "-pix_fmt", "yuv420p", "-crf", "10")
+SMALL = Framing(32, 32)
+
+
+def decode(path, fps=1, max_frames=0, framing=SMALL, **options):
+    return np.stack(list(Decoder(Sampling(fps, max_frames), framing, **options).frames(path)))
+
+
+def plain(colours, height=48, width=64):
+    return np.broadcast_to(np.array(colours)[:, None, None], (len(colours), height, width, 3))
+
+
+def numbered(n_frames):
+    """Frames whose colour spells their number in base 12."""
+    return plain([(n % 12 * 20, n // 12 % 12 * 20, n // 144 * 20) for n in range(n_frames)])
+
+
+def numbers(frames):
+    return (np.rint(frames.mean(axis=(1, 2)) / 20) @ [1, 12, 144]).astype(int).tolist()
+
+
+def assert_close(actual, expected, tolerance):
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=tolerance)
+
+
+@pytest.fixture
+def seeks(monkeypatch):
+    """The indices of the frames that were sought."""
+    indices, still = [], decoding._still
+    monkeypatch.setattr(decoding, "_still", lambda *call: indices.append(call[1]) or still(*call))
+    return indices
+
+
+# Which frames
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.flv", "a.h264"])
+def test_the_first_frame_of_each_second_is_taken(tmp_path, write_video, name):
+    video = write_video(tmp_path / name, numbered(110), *H264, rate=25)
+    assert numbers(decode(video)) == [0, 25, 50, 75, 100]
+    assert numbers(decode(video, max_frames=3)) == [0, 50, 100]
+
+
+def test_other_rates_follow_the_clock(tmp_path, write_video):
+    video = write_video(tmp_path / "a.mkv", numbered(60), *H264, rate=30)
+    assert numbers(decode(video, fps=3)) == [0, 10, 20, 30, 40, 50]
+    assert numbers(decode(video, fps=0.75)) == [0, 40]
+    assert numbers(decode(video, fps=100)) == list(range(60))
+
+
+def test_a_varying_frame_rate_is_sampled_by_time(tmp_path, write_video, ffmpeg):
+    write_video(tmp_path / "red.mkv", plain([RED] * 120), "-c:v", "ffv1", rate=60)
+    write_video(tmp_path / "blue.mkv", plain([BLUE] * 10), "-c:v", "ffv1", rate=5)
+    (tmp_path / "list").write_text("file red.mkv\nfile blue.mkv\n")
+    ffmpeg("-f", "concat", "-i", tmp_path / "list", "-c", "copy", tmp_path / "both.mkv")
+    colours = decode(tmp_path / "both.mkv", fps=2).mean(axis=(1, 2))
+    assert_close(colours, [RED] * 4 + [BLUE] * 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_frames", "options", "expected"),
+    [
+        ("short.mp4", 2, H264, [0]),
+        ("one.mp4", 1, H264, [0]),
+        ("no_duration.mkv", 25, (*H264, "-live", "1"), [0, 10, 20]),
+        ("late.mp4", 25, (*H264, "-output_ts_offset", "8.35"), [0, 10, 20]),
+        ("late.ts", 25, (*H264, "-output_ts_offset", "500.6"), [0, 10, 20]),
+        ("a.gif", 25, ("-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"), [0, 10, 20]),
+    ],
+)
+def test_odd_timing_repeats_and_invents_nothing(
+    tmp_path, write_video, name, n_frames, options, expected
+):
+    video = write_video(tmp_path / name, numbered(n_frames), *options)
+    assert numbers(decode(video, max_frames=20)) == expected
+
+
+def test_a_frame_that_lasts_for_seconds_is_taken_once(tmp_path, write_video):
+    video = write_video(tmp_path / "slides.mp4", numbered(3), *H264, rate="1/4")
+    assert numbers(decode(video)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mp4", ()),
+        ("a.mkv", ()),
+        ("late.mp4", ("-output_ts_offset", "8.35")),
+        ("late.mkv", ("-output_ts_offset", "8.35")),
+        ("open.mp4", ("-x264-params", "open-gop=1:b-adapt=0:scenecut=0")),
+        ("open.mkv", ("-x264-params", "open-gop=1:b-adapt=0:scenecut=0")),
+    ],
+)
+def test_seeking_gives_the_frames_that_scanning_does(tmp_path, write_video, seeks, name, options):
+    video = tmp_path / name
+    write_video(video, numbered(1700), *H264, "-g", "28", *options, rate="15000/1001")
+    scanned = decode(video)
+    assert not seeks
+    np.testing.assert_array_equal(decode(video, max_frames=23), scanned[thin_evenly(114, 23)])
+    assert len(seeks) == 23
+
+
+def test_thinning_spans_the_frames_that_can_be_shown(tmp_path, write_video):
+    """A recording that starts between key frames stores frames that cannot be decoded."""
+    video = write_video(tmp_path / "a.ts", numbered(400), *H264, "-g", "20", "-sc_threshold", "0")
+    content = video.read_bytes()
+    video.write_bytes(content[: 188 * 3] + content[188 * 12 :])
+    shown = numbers(decode(video))
+    assert shown == list(range(20, 400, 10))
+    assert numbers(decode(video, max_frames=2)) == [20, 390]
+
+
+def test_the_frame_size_may_change_on_the_way(tmp_path, write_video):
+    first = write_video(tmp_path / "a.h264", plain([RED] * 50), *H264, rate=25)
+    second = write_video(tmp_path / "b.h264", plain([BLUE] * 50, 96, 32), *H264, rate=25)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    assert_close(decode(first).mean(axis=(1, 2)), [RED, RED, BLUE, BLUE], 5)
+
+
+# What they look like
+
+
+def quadrants(height=48, width=96):
+    return np.array([[RED, GREEN], [BLUE, WHITE]]).repeat(height // 2, 0).repeat(width // 2, 1)
+
+
+@pytest.mark.parametrize("quarter_turns", range(4))
+def test_a_rotation_tag_turns_the_picture(tmp_path, write_video, quarter_turns):
+    video = write_video(tmp_path / "a.mp4", [quadrants()], *H264)
+    cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][quarter_turns]
+    content = bytearray(video.read_bytes())
+    matrix = [value << 16 for value in (cos, sin, 0, -sin, cos)]
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *matrix)
+    video.write_bytes(content)
+    [frame] = decode(video, framing=Framing(32, 32, "longest"))
+    upright = np.rot90(frame, quarter_turns)  # the tag turns clockwise, and this turns back
+    assert_close(upright[12:20:7, 4:32:23], [[RED, GREEN], [BLUE, WHITE]], 12)
+    assert not upright[:7].any()
+
+
+def test_pixels_that_are_not_square_are_stretched(tmp_path, write_video):
+    stripes = np.array([[RED, GREEN, BLUE]]).repeat(48, 0).repeat(16, 1)
+    video = write_video(tmp_path / "a.mp4", [stripes], *H264, "-vf", "setsar=3")
+    assert_close(decode(video)[0, 16, [4, 16, 27]], [GREEN] * 3, 12)
+
+
+@pytest.mark.parametrize(("height", "width"), [(90, 161), (161, 90), (20, 27), (32, 32)])
+@pytest.mark.parametrize("resize_to", [32, 37])
+def test_resizing_and_cropping_are_torchvisions(tmp_path, write_video, height, width, resize_to):
+    blocks = np.random.default_rng(0).integers(40, 216, size=(9, 9, 3), dtype=np.uint8)
+    picture = Image.fromarray(blocks).resize((width, height), Image.Resampling.NEAREST)
+    video = write_video(tmp_path / "a.mkv", [picture], "-c:v", "ffv1")
+    resized = functional.resize(picture, resize_to, functional.InterpolationMode.BICUBIC)
+    expected = np.asarray(functional.center_crop(resized, 32), float)
+    assert np.abs(decode(video, framing=Framing(32, resize_to))[0] - expected).mean() < 1.2
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv420p10le"])
+@pytest.mark.parametrize("value_range", ["tv", "pc"])
+@pytest.mark.parametrize("matrix", ["bt709", "smpte170m"])
+def test_colour_tags_are_followed(tmp_path, write_video, pixel_format, value_range, matrix):
+    colours = [(200, 40, 60), (30, 190, 50), (25, 25, 25), (235, 235, 235)]
+    conversion = f"scale=out_color_matrix={matrix}:out_range={value_range},format={pixel_format}"
+    options = ("-vf", conversion, "-colorspace", matrix, "-color_range", value_range)
+    video = write_video(tmp_path / "a.mkv", plain(colours), "-c:v", "ffv1", *options, rate=1)
+    assert_close(decode(video).mean(axis=(1, 2)), colours, 5)
+
+
+@pytest.mark.parametrize(
+    ("transfer", "signals"),
+    [
+        # ITU-R BT.2408's levels for black, an 18% grey card (26 nits) and white (203 nits).
+        ("smpte2084", [(0, 0, 0), (0.38,) * 3, (0.58,) * 3, (0.532, 0.327, 0.220)]),
+        ("arib-std-b67", [(0, 0, 0), (0.38,) * 3, (0.75,) * 3, (0.708, 0.267, 0.130)]),
+    ],
+)
+def test_hdr_looks_as_on_an_ordinary_screen(tmp_path, write_video, transfer, signals):
+    """The fourth colour is BT.709's red, at the brightness that it has beside that white."""
+    conversion = (
+        "scale=out_color_matrix=bt2020,format=yuv420p10le,"
+        f"setparams=colorspace=bt2020nc:color_primaries=bt2020:color_trc={transfer}"
+    )
+    tags = ("-colorspace", "bt2020nc", "-color_primaries", "bt2020", "-color_trc", transfer)
+    frames = plain(np.rint(np.array(signals) * 255))
+    video = write_video(
+        tmp_path / "a.mkv", frames, "-c:v", "ffv1", "-vf", conversion, *tags, rate=1
+    )
+    black, grey, white, red = decode(video).mean(axis=(1, 2))
+    assert_close([black, grey, white], [(0,) * 3, (108,) * 3, (241,) * 3], 4)
+    assert red[0] > 200
+    assert red[1:].max() < 30
+
+
+# Files that cannot be used
+
+
+def test_each_bad_file_is_named_with_its_reason(tmp_path, write_video, ffmpeg):
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "text.avi").write_text("not a video\n" * 100)
+    os.mkfifo(tmp_path / "pipe.mp4")
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", tmp_path / "audio.mp4")
+    cover = write_video(tmp_path / "cover.png", plain([RED]))
+    with_cover = ("-i", cover, "-map", "0", "-map", "1", "-c", "copy", "-disposition:v")
+    ffmpeg("-i", tmp_path / "audio.mp4", *with_cover, "attached_pic", tmp_path / "song.mp4")
+    write_video(tmp_path / "thread.mp4", plain([RED], 2, 400), *H264)
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W9000 H9000 F1:1 Cmono\nFRAME\n")
+    os.truncate(tmp_path / "huge.y4m", 9000 * 9000 + 39)
+    reasons = {
+        "empty.mp4": "is empty",
+        "text.avi": "not a video",
+        "pipe.mp4": "not a regular file",
+        "absent.mp4": "no such file",
+        "audio.mp4": "no video stream",
+        "song.mp4": "no video stream",
+        "thread.mp4": "100 times the other",
+        "huge.y4m": "more than 67,108,864 pixels",
+    }
+    for name, reason in reasons.items():
+        with pytest.raises(VideoError, match=f"{name}: .*{reason}"):
+            decode(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "reason"),
+    [
+        ("a.mp4", ("-movflags", "faststart"), r"cut off: it holds 6\.\d of its 10\.0 seconds"),
+        ("a.mkv", (), r"cut off: it holds 6\.\d of its 10\.0 seconds"),
+        ("a.avi", (), r"cut off: it holds 6\.\d of its 10\.0 seconds"),
+        ("index_last.mp4", (), "cut off"),
+    ],
+)
+def test_a_cut_file_reports_its_shortfall(tmp_path, write_noise, name, options, reason):
+    video = write_noise(tmp_path / name, *H264, *options, seconds=10)
+    os.truncate(video, video.stat().st_size * 2 // 3)
+    with pytest.raises(VideoError, match=reason):
+        decode(video, max_frames=20)
+
+
+def test_a_download_that_ends_in_zeros_is_damaged(tmp_path, write_noise):
+    video = write_noise(tmp_path / "a.mp4", *H264, "-movflags", "faststart", seconds=10)
+    size = video.stat().st_size
+    os.truncate(video, size // 2)
+    os.truncate(video, size)
+    with pytest.raises(VideoError, match=r"damaged: [56] of its 10 sampled frames"):
+        decode(video, max_frames=20)
+
+
+def test_sound_that_outlasts_the_picture_is_no_shortfall(tmp_path, write_noise):
+    video = write_noise(tmp_path / "a.mkv", "-f", "lavfi", "-i", "sine=d=9", *H264, "-c:a", "aac")
+    assert len(decode(video)) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ffconcat version 1.0\nfile real.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\nreal.ts\n#EXT-X-ENDLIST\n",
+    ],
+)
+def test_a_playlist_does_not_open_the_file_that_it_names(tmp_path, write_noise, text):
+    write_noise(tmp_path / "real.ts")
+    (tmp_path / "list.mp4").write_text(text)
+    with pytest.raises(VideoError, match="playlist|not a video"):
+        decode(tmp_path / "list.mp4")
+
+
+@pytest.mark.parametrize(
+    "name", ["a b.mp4", 'it\'s "x".mp4', "%03d.mp4", "pipe:0.mp4", "-y.mp4", "é[1];\n.MP4"]
+)
+def test_a_name_is_only_ever_a_file_name(tmp_path, write_video, monkeypatch, name):
+    write_video(tmp_path / "a.mp4", numbered(15), *H264).rename(tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    assert numbers(decode(name)) == [0, 10]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("yes noise | head -c 1000000 >&2; echo; echo the end >&2; exit 1", "failed: .*the end$"),
+        ("echo stuck here >&2; exec sleep 600", "nothing for 2 seconds.*stuck here"),
+        ("exec yes again >&2", "nothing for 2 seconds.*again"),
+        ("exec sleep 600 >&- 2>&-", "nothing for 2 seconds"),
+        ("exec cat /dev/zero", "more frames than the file holds"),
+        ("exit 0", "0 of its 3 sampled frames"),
+    ],
+)
+def test_a_faulty_ffmpeg_ends_in_an_error(tmp_path, write_noise, fake_ffmpeg, script, message):
+    video = write_noise(tmp_path / "a.mp4")
+    fake_ffmpeg(f"echo $$ > '{tmp_path}/pid'; {script}")
+    with pytest.raises(VideoError, match=message):
+        decode(video, timeout_seconds=2)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+
+
+def test_every_public_sample_is_decoded_or_refused(shared):
+    counts, refused = {}, {}
+    for video_id, path in find_videos([shared / "data/video-formats"]).items():
+        try:
+            counts[video_id] = len(decode(path, max_frames=20))
+        except VideoError as error:
+            refused[video_id] = str(error).rpartition(": ")[2]
+    assert refused == {"input_audio_only_10sec": "it has no video stream"}
+    expected = {"nasa_13013": 13, "no_duration": 5, "pigs_in_a_polka": 3, "test_non_zero_start": 1}
+    assert expected.items() <= counts.items()

@@ -1,0 +1,300 @@
+"""``clip4cap vtm`` and tuned weights, from videos on disk."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from onmt_clip4cap.cli.main import main
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones import load_backbone
+from onmt_clip4cap.extractors.encoder import VideoEncoder
+from onmt_clip4cap.extractors.extraction import extract
+from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
+from onmt_clip4cap.extractors.vtm import training
+from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
+from onmt_clip4cap.extractors.vtm.evaluation import evaluate
+from onmt_clip4cap.extractors.vtm.run_folder import claimed
+from onmt_clip4cap.extractors.vtm.settings import Recipe, Resources
+from onmt_clip4cap.extractors.vtm.training import train
+from onmt_clip4cap.extractors.vtm.updates import Updater
+from onmt_clip4cap.extractors.vtm.weights import load_weights
+from onmt_clip4cap.features import read_features, read_manifest
+
+COLOURS = {
+    "red": (230, 20, 20),
+    "green": (20, 200, 20),
+    "blue": (20, 20, 230),
+    "yellow": (230, 230, 20),
+    "white": (240, 240, 240),
+    "black": (15, 15, 15),
+}
+FP32 = Hardware(device="cpu", precision="fp32")
+SHORT = Recipe(epochs=2, batch_size=4, learning_rate=1e-3)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, write_video):
+    """Two noisy videos of each colour, one to train on and one to validate on."""
+    folder = tmp_path_factory.mktemp("colours")
+    random = np.random.default_rng(0)
+    for split in ("train", "val"):
+        annotations = []
+        for length, (name, colour) in enumerate(COLOURS.items(), start=2):
+            frames = colour + random.integers(-15, 16, size=(length, 32, 32, 3))
+            write_video(folder / f"videos/{split}_{name}.mp4", frames, rate=1)
+            for caption in (name, f"a wall that is {name}"):
+                annotations.append({"image_id": f"{split}_{name}", "caption": caption})
+        (folder / f"{split}.refs.json").write_text(json.dumps({"annotations": annotations}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def videos(data):
+    return read_captioned_videos([data / "videos"], data / "train.refs.json")
+
+
+@pytest.fixture(scope="module")
+def val_videos(data):
+    return read_captioned_videos([data / "videos"], data / "val.refs.json")
+
+
+@pytest.fixture(scope="module")
+def resources(data):
+    return Resources(cache=str(data / "cache"))
+
+
+@pytest.fixture(scope="module")
+def options(data, tiny_clip):
+    """The start of a ``vtm train`` command line."""
+    files = ["--videos", data / "videos", "--captions", data / "train.refs.json"]
+    return ["vtm", "train", *map(str, files), "--backbone", tiny_clip, "--cache", f"{data}/cache"]
+
+
+@pytest.fixture(scope="module")
+def tuned(data, options):
+    validation = ["--val-captions", str(data / "val.refs.json")]
+    main([*options, *validation, "-o", f"{data}/run", "--epochs", "40", "--learning-rate", "3e-3"])
+    return data / "run/best.pt"
+
+
+def weights_in(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def test_training_learns_to_match_videos_that_it_has_not_seen(data, tuned, tiny_clip, capsys):
+    def recalls(*weights):
+        files = ["--videos", f"{data}/videos", "--captions", f"{data}/val.refs.json"]
+        capsys.readouterr()
+        main(["vtm", "eval", *files, *weights, "--json"])
+        scores = json.loads(capsys.readouterr().out)
+        assert list(scores["video_to_text"]) == ["R@1", "R@5", "R@10", "MdR", "MnR"]
+        return scores["text_to_video"]["R@1"], scores["video_to_text"]["R@1"]
+
+    assert max(recalls("--backbone", tiny_clip)) <= 50
+    assert recalls("--vtm", str(tuned)) == (100, 100)
+
+
+def test_validation_gives_what_eval_gives(videos, val_videos, tiny_clip, resources, tmp_path):
+    train(videos, tmp_path, val_videos, tiny_clip, None, SHORT, resources, FP32)
+    history = json.loads((tmp_path / "history.json").read_text())
+    assert evaluate(val_videos, tiny_clip, hardware=FP32).items() <= history[0].items()
+    last = evaluate(val_videos, vtm=tmp_path / "last.pt", hardware=FP32)
+    assert last.items() <= history[2].items()
+
+
+def test_the_best_epoch_is_kept(videos, val_videos, tiny_clip, resources, tmp_path, monkeypatch):
+    recalls, seen = iter([10, 20, 50, 30]), []
+
+    def validate(matcher, *_):
+        seen.append(matcher.clip.visual.proj.detach().clone())
+        return {"text_to_video": {"R@1": next(recalls), "MnR": 1}}
+
+    monkeypatch.setattr(training, "validate", validate)
+    best = train(videos, tmp_path, val_videos, tiny_clip, None, replace(SHORT, epochs=3), resources)
+    kept = [torch.equal(weights_in(best)["visual.proj"], weight) for weight in seen]
+    assert kept == [False, False, True, False]
+
+
+@pytest.mark.parametrize(("n_done", "save_minutes"), [(4, 0), (5, 10)])
+def test_a_resumed_run_ends_with_the_same_bits(
+    videos, tiny_clip, resources, tmp_path, monkeypatch, n_done, save_minutes
+):
+    resources = replace(resources, save_minutes=save_minutes)
+    settings = {"backbone": tiny_clip, "recipe": SHORT, "resources": resources}
+    whole = train(videos, tmp_path / "whole", **settings)
+    update, calls = Updater.update, []
+
+    def interrupted_once(*arguments):
+        calls.append(None)
+        if len(calls) == n_done + 1:
+            raise KeyboardInterrupt
+        return update(*arguments)
+
+    monkeypatch.setattr(Updater, "update", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        train(videos, tmp_path / "parts", **settings)
+    parts = train(videos, tmp_path / "parts", **settings)
+    # Six steps and the interruption, and without a save in between, steps 4 and 5 again.
+    assert len(calls) == (7 if save_minutes == 0 else 9)
+    torch.testing.assert_close(weights_in(parts), weights_in(whole), rtol=0, atol=0)
+    histories = [best.with_name("history.json").read_text() for best in (whole, parts)]
+    assert histories[0] == histories[1]
+
+
+def test_a_folder_is_not_taken_from_another_run(videos, tiny_clip, resources, tmp_path):
+    settings = {"backbone": tiny_clip, "resources": resources}
+    train(videos, tmp_path, recipe=SHORT, **settings)
+    with pytest.raises(InputError, match="holds a run with --batch-size 4; repeat"):
+        train(videos, tmp_path, recipe=replace(SHORT, batch_size=6), **settings)
+    with pytest.raises(InputError, match="training data of 6 videos"):
+        train(videos[1:], tmp_path, recipe=SHORT, **settings)
+    with claimed(tmp_path), pytest.raises(InputError, match="another run is training"):
+        train(videos, tmp_path, recipe=SHORT, **settings)
+
+
+def test_each_video_is_decoded_once(videos, tiny_clip, tmp_path, fake_ffmpeg):
+    fake_ffmpeg(f'echo >> "{tmp_path}/calls"; exec {shutil.which("ffmpeg")} "$@"')
+    resources = Resources(cache=str(tmp_path / "cache"))
+    for run in ("first", "second"):
+        train(videos, tmp_path / run, backbone=tiny_clip, recipe=SHORT, resources=resources)
+    assert len((tmp_path / "calls").read_text()) == len(videos)
+
+
+def test_what_cannot_work_is_refused(videos, tiny_clip, resources, tmp_path):
+    with pytest.raises(InputError, match=r"may take 0\.000553 GB.*--cached-frames"):
+        train(videos, tmp_path, backbone=tiny_clip, resources=Resources(cache_gb=0.0005))
+    with pytest.raises(InputError, match="tuned on 2 of these videos .*--allow-tuned-videos"):
+        train(videos, tmp_path, videos[:2], tiny_clip)
+    (tmp_path / "empty.mp4").touch()
+    with_bad = [*videos, replace(videos[0], path=tmp_path / "empty.mp4")]
+    with pytest.raises(InputError, match="empty.mp4: it is empty"):
+        train(with_bad, tmp_path, backbone=tiny_clip, resources=resources)
+    with pytest.raises(InputError, match="empty.mp4: it is empty"):
+        evaluate(with_bad, tiny_clip)
+    with pytest.raises(InputError, match="diverged"):
+        train(videos, tmp_path, (), tiny_clip, None, replace(SHORT, learning_rate=1e30), resources)
+    assert not list(tmp_path.glob("*.pt"))
+
+
+def test_captions_without_a_video_need_an_option(data, tmp_path):
+    some = [data / "videos/val_red.mp4", data / "videos/val_blue.mp4"]
+    with pytest.raises(InputError, match="4 of the 6 videos .*val_black.*--allow-missing-videos"):
+        read_captioned_videos(some, data / "val.refs.json")
+    assert len(read_captioned_videos(some, data / "val.refs.json", allow_missing=True)) == 2
+    (tmp_path / "list").write_text("val_red\nval_blue\n")
+    chosen = read_captioned_videos([data / "videos"], data / "val.refs.json", tmp_path / "list")
+    assert [video.id for video in chosen] == ["val_blue", "val_red"]
+    with pytest.raises(InputError, match="no caption for 2 videos"):
+        read_captioned_videos(some, data / "train.refs.json", tmp_path / "list")
+
+
+def test_the_tuning_videos_travel_with_the_weights_and_features(
+    data, tuned, videos, val_videos, resources, tmp_path
+):
+    with pytest.raises(InputError, match="tuned on 6 of these videos"):
+        evaluate(videos, vtm=tuned)
+    assert evaluate(videos, vtm=tuned, allow_tuned_videos=True)["text_to_video"]["R@1"] == 100
+    again = train(val_videos[:2], tmp_path / "run", vtm=tuned, recipe=SHORT, resources=resources)
+    extract([videos[0].path], tmp_path / "features", vtm=again)
+    tuned_on = read_manifest(tmp_path / "features").weights.tuned_on
+    assert tuned_on == tuple(video.id for video in videos + val_videos[:2])
+
+
+def test_tuned_features_are_rebuilt_only_from_their_own_weights(tuned, videos, tiny_clip, tmp_path):
+    path = videos[0].path
+    extract([path], tmp_path, vtm=tuned)
+    manifest, features = read_manifest(tmp_path), read_features(tmp_path / f"{path.stem}.npy")
+    assert not np.allclose(VideoEncoder(tiny_clip).encode_video(path), features, atol=0.1)
+    rebuilt = VideoEncoder.from_manifest(manifest, tuned)
+    np.testing.assert_array_equal(rebuilt.encode_video(path), features)
+    with pytest.raises(InputError, match="tuned as best.pt .*--vtm"):
+        VideoEncoder.from_manifest(manifest)
+    with pytest.raises(InputError, match="came from .* not "):
+        VideoEncoder.from_manifest(
+            replace(manifest, weights=load_weights(tiny_clip, None)[1]), tuned
+        )
+
+
+def test_a_clip4clip_checkpoint_loads_with_quickgelu(tmp_path):
+    backbone = load_backbone(DEFAULT_BACKBONE)
+    backbone.model.visual.proj.data.neg_()
+    state = {f"clip.{key}": value.half() for key, value in backbone.model.state_dict().items()}
+    torch.save(state, tmp_path / "pytorch_model.bin.4")
+    loaded, weights = load_weights(None, tmp_path / "pytorch_model.bin.4")
+    assert (weights.backbone, weights.tuned_on) == (DEFAULT_BACKBONE, None)
+    frames = torch.randint(256, (1, 224, 224, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            loaded.encode(frames), backbone.encode(frames), atol=0.02, rtol=0
+        )
+
+
+def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
+    good = torch.load(tuned, weights_only=True)
+    state = good["state_dict"]
+    conv = {"clip.visual.conv1.weight": torch.zeros(1, 3, 32, 32)}
+    cases = {
+        "seqTransf": {**conv, "transformerClip.resblocks.0.ln_1.bias": torch.zeros(1)},
+        "neither weights": {"model": state},
+        "format version 2": {**good, "format_version": 2},
+        "NaN": {**good, "state_dict": {**state, "logit_scale": torch.tensor(torch.nan)}},
+        "Missing key": {**good, "state_dict": {"logit_scale": state["logit_scale"]}},
+        "could run code": {**good, "backbone": Path("x")},
+    }
+    for message, content in cases.items():
+        torch.save(content, tmp_path / "file.pt")
+        with pytest.raises(InputError, match=f"file.pt.*{message}"):
+            load_weights(None, tmp_path / "file.pt")
+
+
+def test_two_processes_end_with_the_weights_of_one(options, tiny_clip, torchrun, tmp_path):
+    options = [*options, "--epochs", "3", "--batch-size", "6", "--learning-rate", "1e-3"]
+    options += ["--precision", "fp32", "--device", "cpu"]
+    main([*options, "-o", str(tmp_path / "one")])
+    two = ["-o", tmp_path / "two", "--micro-batch", "2", "--cache", tmp_path / "cache"]
+    subprocess.run([*torchrun, *options, *two], check=True, timeout=300)
+    one, two = (torch.load(tmp_path / f"{run}/last.pt") for run in ("one", "two"))
+    start = load_backbone(tiny_clip).model.visual.proj
+    assert (one["state_dict"]["visual.proj"] - start).abs().max() > 1e-3
+    torch.testing.assert_close(two["state_dict"], one["state_dict"], rtol=0, atol=1e-4)
+    # Adam hides a wrong factor on a gradient from the weights, but not from its own averages.
+    states = [run["updater"]["optimizer"]["state"] for run in (one, two)]
+    torch.testing.assert_close(*states, rtol=1e-2, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_dead_worker_ends_the_job_with_an_error(options, clip4cap, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    command = [*clip4cap, *options, "-o", tmp_path, "--epochs", "1000000", "--device", "cpu"]
+    jobs = [subprocess.Popen(command, env={**os.environ, **meeting, "RANK": r}) for r in "01"]
+    try:
+        while all(job.poll() is None for job in jobs) and not (tmp_path / "last.pt").exists():
+            time.sleep(0.1)
+        jobs[1].send_signal(signal.SIGKILL)
+        assert jobs[0].wait(timeout=120) > 0
+    finally:
+        for job in jobs:
+            job.kill()
+            job.wait()
+    assert weights_in(tmp_path / "last.pt")
+
+
+@pytest.mark.slow
+def test_plain_clip_retrieves_msrvtt_videos_as_well_as_open_clip(shared):
+    folder = shared / "data/msrvtt"
+    captions = folder / "MSRVTT_JSFUSION_test.csv"
+    scores = evaluate(read_captioned_videos([folder / "videos"], captions, allow_missing=True))
+    recalls = [scores["text_to_video"][name] for name in ("R@1", "R@5", "R@10")]
+    assert recalls == pytest.approx([39.6, 67.1, 76.4], abs=3)
