@@ -9,6 +9,7 @@ import torch
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.files import PathLike, written_aside
+from onmt_clip4cap.old_torch_files import is_old_container, load_old_container
 
 
 def load_torch_file(path: PathLike) -> Any:
@@ -17,6 +18,8 @@ def load_torch_file(path: PathLike) -> Any:
         try:
             if Path(path).suffix == ".safetensors":
                 return safetensors.torch.load_file(path)
+            if is_old_container(stream):
+                return load_old_container(stream)
             return torch.load(stream, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged pickle can raise nearly anything
             if refused := re.search(r"GLOBAL (\S+)", str(error)):

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,26 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip(f"{SHARED} is absent; set CLIP4CAP_SHARED to the folder of public test data")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def trained_toy(tmp_path_factory):
+    import toy
+
+    folder = tmp_path_factory.mktemp("toy")
+    toy.write_task(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        toy.onmt("preprocess", toy.PREPROCESS)
+        toy.onmt("preprocess", f"{toy.PREPROCESS} -save_data pieces -wordpiece vocab.txt")
+        options = f"{toy.TINY} -train_steps 150 -learning_rate 0.005 -valid_steps 50"
+        toy.onmt("train", f"-data data -save_model words {options} -valid_refs val.refs.json")
+        toy.onmt("train", f"-data pieces -save_model pieces {options}")
+    return folder
+
+
+@pytest.fixture
+def project(trained_toy, tmp_path, monkeypatch):
+    """Work in a copy of the toy task, prepared and trained with words and with word pieces."""
+    monkeypatch.chdir(shutil.copytree(trained_toy, tmp_path / "project"))
+    return Path.cwd()

@@ -18,8 +18,8 @@ from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble
 from onmt_clip4cap.decoding.translator import BATCH_SIZE, CaptionTranslator
 from onmt_clip4cap.devices import choose_device, fastest_dtype
 from onmt_clip4cap.errors import InputError, host_checks
-from onmt_clip4cap.feature_lists import locate_features
-from onmt_clip4cap.files import read_lines, written_aside
+from onmt_clip4cap.feature_lists import locate_features, read_names
+from onmt_clip4cap.files import written_aside
 
 logger = logging.getLogger(__name__)
 
@@ -162,7 +162,7 @@ def translate(opt: Namespace) -> None:
 
 def _lines(source: Lines) -> list[str]:
     if isinstance(source, str):
-        return read_lines(source)
+        return read_names(source)
     return [os.fsdecode(line).strip() for line in source]
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from onmt_clip4cap.decoding.beam_search import BeamSearch, Hypothesis
+from onmt_clip4cap.decoding.settings import Evaluation
 from onmt_clip4cap.decoding.stepping import Stepper
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.model.decoder import Clip4CapDecoder
@@ -42,11 +43,18 @@ class CaptionTranslator(Translator):
 
     @classmethod
     def with_defaults(
-        cls, model: NMTModel, fields: dict[str, Any], dtype: torch.dtype
+        cls, model: NMTModel, fields: dict[str, Any], dtype: torch.dtype, **options: int
     ) -> "CaptionTranslator":
-        """Search as ``onmt_translate`` does when given no options."""
+        """Search as ``onmt_translate`` does when given only these options."""
         scorer = GNMTGlobalScorer(alpha=0, beta=0, length_penalty="none", coverage_penalty="none")
-        translator = cls(model, fields, None, None, beam_size=5, global_scorer=scorer)
+        translator = cls(
+            model,
+            fields,
+            None,
+            None,
+            global_scorer=scorer,
+            **{"beam_size": Evaluation.beam_size} | options,
+        )
         translator.dtype = dtype if translator.is_clip4cap else torch.float32
         return translator
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from onmt_clip4cap.model.layers import (
     Attention,
+    Dropout,
     FeedForward,
     LayerSettings,
     Positions,
@@ -31,9 +32,17 @@ class EncoderLayer(nn.Module):
 class Clip4CapEncoder(nn.Module):
     """UniVL's visual encoder; ``-encoder_type clip4cap``."""
 
-    def __init__(self, settings: LayerSettings, n_layers: int, feature_dim: int, n_positions: int):
+    def __init__(
+        self,
+        settings: LayerSettings,
+        n_layers: int,
+        feature_dim: int,
+        n_positions: int,
+        feature_dropout: float = 0.0,
+    ):
         super().__init__()
         self.feature_norm = layer_norm(feature_dim)
+        self.feature_dropout = Dropout(feature_dropout)  # not in UniVL; used only in training
         self.projection = nn.Linear(feature_dim, settings.width)
         self.positions = Positions(n_positions, settings)
         self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(n_layers))
@@ -42,11 +51,14 @@ class Clip4CapEncoder(nn.Module):
     def from_opt(cls, opt: Namespace, embeddings: nn.Module | None = None) -> "Clip4CapEncoder":
         """Build from options. UniVL's own embedding takes the place of ``embeddings``."""
         settings = LayerSettings.from_opt(opt)
-        return cls(settings, opt.enc_layers, opt.feat_vec_size, opt.frame_positions)
+        return cls(
+            settings, opt.enc_layers, opt.feat_vec_size, opt.frame_positions, opt.feature_dropout
+        )
 
     def encode(self, features: Tensor, by_video: Packing) -> Tensor:
         """Turn packed ``(n_frames, feature_dim)`` features into ``(n_frames, width)``."""
-        frames = self.positions(self.projection(self.feature_norm(features)), by_video.positions)
+        frames = self.projection(self.feature_dropout(self.feature_norm(features)))
+        frames = self.positions(frames, by_video.positions)
         for layer in self.layers:
             frames = layer(frames, by_video)
         return frames

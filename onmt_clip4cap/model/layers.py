@@ -148,7 +148,7 @@ def initialize(model: nn.Module) -> None:
 
 def set_dropout(model: nn.Module, dropout: float, attention_dropout: float | None = None) -> None:
     """Change the dropout rates inside a model; attention keeps its rate unless one is given."""
+    rates = {"dropout": dropout, "attention_dropout": attention_dropout}
     for name, module in model.named_modules():
-        if isinstance(module, Dropout):
-            rate = attention_dropout if name.endswith("attention_dropout") else dropout
-            module.p = module.p if rate is None else rate
+        if (rate := rates.get(name.rpartition(".")[2])) is not None:
+            module.p = rate

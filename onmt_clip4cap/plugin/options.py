@@ -44,8 +44,16 @@ def add_model_options(parser: ArgumentParser) -> None:
     _add_choices(
         parser, "model_dtype", ["bf16", "auto"], "For video features, auto is the fastest here."
     )
+    group = parser.add_argument_group(f"Model- {TITLE}")
     _add(
-        parser.add_argument_group(f"Model- {TITLE}"),
+        group,
+        "feature_dropout",
+        "Dropout on the clip4cap encoder's input, which keeps it from memorising videos.",
+        type=float,
+        default=0.0,
+    )
+    _add(
+        group,
         "max_frames",
         "Thin longer videos evenly to this many frames, in training and in captioning. "
         "0 keeps all. The clip4cap types default to 20.",

@@ -29,8 +29,8 @@ def load_and_patch(module: ModuleType, load: Callable[[ModuleType], None]) -> No
         commands.apply(module)
         return
     check_host_version()
-    repairs.silence_deprecations()
-    load(module)
+    with repairs.importing_host():
+        load(module)
     repairs.apply()
     options.apply()
     models.apply()

@@ -1,30 +1,49 @@
 """Repairs to parts of OpenNMT-py that video captioning shares with translation."""
 
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
 from onmt_clip4cap.plugin.patching import around
 
-HOST_DEPRECATIONS = (
+HOST_NOISE = (
     r"`torch\.cuda\.amp\.\w+\(args\.\.\.\)` is deprecated",
     r"An output with one or more elements was resized",
+    r"Sparse invariant checks",
 )
 
 
-def silence_deprecations() -> None:
-    for message in HOST_DEPRECATIONS:
+@contextmanager
+def importing_host() -> Iterator[None]:
+    """Make ``import onmt`` quiet, and spare it torchvision, which takes half its time.
+
+    OpenNMT-py imports torchvision for image input, then discards it unless OpenCV is there too.
+    """
+    for message in HOST_NOISE:
         warnings.filterwarnings("ignore", message, module=r"onmt\.")
+    hides_torchvision = "torchvision" not in sys.modules and not find_spec("cv2")
+    if hides_torchvision:
+        sys.modules["torchvision"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides_torchvision:
+            del sys.modules["torchvision"]
 
 
 def apply() -> None:
-    _allow_safe_loading()
-    _sum_greedy_scores()
-    _accept_dropout_updates()
-
     from onmt.models import model_saver
 
+    from onmt_clip4cap.host_pickles import allow_host_classes
+
+    allow_host_classes()
+    _sum_greedy_scores()
+    _keep_blocked_ngrams_with_their_beams()
+    _accept_dropout_updates()
     model_saver.torch = careful_torch()
 
 
@@ -33,12 +52,6 @@ def careful_torch() -> SimpleNamespace:
     from onmt_clip4cap.torch_files import load_torch_file, save_torch_file
 
     return SimpleNamespace(load=load_torch_file, save=save_torch_file)
-
-
-def _allow_safe_loading() -> None:
-    from onmt_clip4cap.host_pickles import allow_host_classes
-
-    allow_host_classes()
 
 
 def _sum_greedy_scores() -> None:
@@ -52,6 +65,19 @@ def _sum_greedy_scores() -> None:
         if search.topk_scores is not None:
             scores += search.topk_scores[~search.is_finished.view(-1).bool()]
         return token_ids, scores
+
+
+def _keep_blocked_ngrams_with_their_beams() -> None:
+    """Once a video of a batch is done, ``-block_ngram_repeat`` blocks the wrong video's words."""
+    from onmt.translate import BeamSearch
+
+    @around(BeamSearch, "update_finished")
+    def _(stock: Callable, search: Any) -> None:
+        owners = search.batch_offset.repeat_interleave(search.beam_size).tolist()
+        stock(search)
+        alive = set(search.batch_offset.tolist())
+        rows = zip(owners, search.forbidden_tokens, strict=False)
+        search.forbidden_tokens = [blocked for owner, blocked in rows if owner in alive]
 
 
 def _accept_dropout_updates() -> None:

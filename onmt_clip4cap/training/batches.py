@@ -1,5 +1,6 @@
 """Which captions make up each batch, and the tensors for them."""
 
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from onmt_clip4cap.extractors.sampling import thin_evenly
+from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.shards import Corpus
 
@@ -32,11 +34,10 @@ class Examples:
         self,
         corpus: Corpus,
         vocabulary: Vocabulary,
-        max_frames: int,
-        max_tokens: int | None,
+        model_opt: Namespace,
         device: torch.device,
     ):
-        videos = [video[thin_evenly(len(video), max_frames)] for video in corpus.features]
+        videos = [video[thin_evenly(len(video), model_opt.max_frames)] for video in corpus.features]
         self.video_of_caption = corpus.video_of_caption
         self.frames_per_video = np.array([len(video) for video in videos])
         self._features = torch.from_numpy(np.concatenate(videos))
@@ -44,6 +45,7 @@ class Examples:
             self._features = self._features.to(device)
         self._first_frames = _starts(self.frames_per_video)
 
+        max_tokens = model_opt.token_positions - 1 if is_clip4cap(model_opt) else None
         start, end = [vocabulary.start_id], [vocabulary.end_id]
         captions = [start + ids[:max_tokens] + end for ids in vocabulary.encode(corpus.captions)]
         self.tokens_per_caption = np.array([len(ids) - 1 for ids in captions])  # to predict

@@ -12,6 +12,7 @@ from onmt.models import NMTModel
 from onmt.utils.loss import build_loss_compute
 from torch import Tensor, nn
 
+from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.model.decoder import History
 from onmt_clip4cap.model.packing import Packing
 from onmt_clip4cap.training.batches import Batch
@@ -79,6 +80,7 @@ class StockLoss(nn.Module):
         super().__init__()
         self.model = model
         field = fields["tgt"].base_field
+        opt = Namespace(**vars(opt) | {"gpu_ranks": []})  # the caller chooses the device
         self.train_loss = build_loss_compute(model, field, opt)
         self.valid_loss = build_loss_compute(model, field, opt, train=False)
 
@@ -96,3 +98,9 @@ class StockLoss(nn.Module):
         outputs, attns = self.model(src, tgt, batch.frames_per_video.to(device))
         loss, statistics = compute(SimpleNamespace(tgt=tgt), outputs, attns)
         return loss, torch.tensor(statistics.n_correct, device=device)
+
+
+def build_loss(model: NMTModel, fields: dict[str, Any], opt: Namespace) -> nn.Module:
+    if is_clip4cap(opt):
+        return Clip4CapLoss(model, opt.label_smoothing)
+    return StockLoss(model, fields, opt)

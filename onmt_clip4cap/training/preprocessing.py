@@ -12,7 +12,7 @@ from typing import Any
 from onmt.inputters import get_fields, inputter
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.feature_lists import common_manifest, locate_features
+from onmt_clip4cap.feature_lists import common_manifest, locate_features, read_names
 from onmt_clip4cap.features import read_features
 from onmt_clip4cap.files import read_lines
 from onmt_clip4cap.model.vocabulary import Vocabulary, use_wordpieces, words
@@ -81,7 +81,7 @@ def preprocess(opt: Namespace) -> None:
 
 
 def _read_pairs(name: str, src: str, tgt: str, src_dir: str) -> Pairs:
-    names, captions = read_lines(src), read_lines(tgt)
+    names, captions = read_names(src), read_lines(tgt)
     for lines, other in [(names, captions), (captions, names)]:
         while len(lines) > len(other) and not lines[-1]:
             lines.pop()

@@ -17,6 +17,7 @@ from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import fastest_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import check_same_origin
+from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.building import build_model, is_clip4cap
 from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
@@ -24,11 +25,11 @@ from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.processes import Process
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, trained_on
-from onmt_clip4cap.training.losses import Clip4CapLoss, StockLoss
+from onmt_clip4cap.training.losses import build_loss
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import Corpus, join_corpora, load_corpus, load_fields, shard_name
 from onmt_clip4cap.training.trainer import Trainer
-from onmt_clip4cap.training.validation import CAPTION_CRITERIA, CaptionScoring, references_for
+from onmt_clip4cap.training.validation import CaptionScoring, references_for
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +56,8 @@ def _build_trainer(
     corpora = [_load_training_corpus(opt.data, corpus_id) for corpus_id in opt.data_ids]
     corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
     _check_corpora(settings, corpus, valid, checkpoint)
-    max_tokens = opt.token_positions - 1 if is_clip4cap(opt) else None
-    examples = Examples(corpus, vocabulary, opt.max_frames, max_tokens, device)
-    valid_examples = valid and Examples(valid, vocabulary, opt.max_frames, max_tokens, device)
+    examples = Examples(corpus, vocabulary, opt, device)
+    valid_examples = valid and Examples(valid, vocabulary, opt, device)
     plan = BatchPlan(
         examples,
         batch_size=opt.batch_size * process.world_size,
@@ -78,11 +78,7 @@ def _build_trainer(
     model = build_model(opt, fields, checkpoint)
     if pretrained:
         pretrained.load_into(model)
-    loss = (
-        Clip4CapLoss(model, opt.label_smoothing)
-        if is_clip4cap(opt)
-        else StockLoss(model, fields, opt)
-    )
+    loss = build_loss(model, fields, opt)
     dtype = DTYPES.get(opt.model_dtype) or fastest_dtype(device)
     if opt.model_dtype == "fp16" and device.type == "cpu":
         dtype = torch.float32  # as in stock OpenNMT-py
@@ -91,8 +87,8 @@ def _build_trainer(
     if opt.valid_refs:
         references = references_for(valid.video_ids if valid else [], opt.valid_refs)
         assert valid and valid_examples
-        extra = [name for name in opt.early_stopping_criteria if name in CAPTION_CRITERIA]
-        metrics = tuple(dict.fromkeys(["bleu", "rouge", "cider", *extra]))
+        extra = [name for name in opt.early_stopping_criteria if name in METRIC_KEYS]
+        metrics = tuple(dict.fromkeys([*SCORING_METRICS, *extra]))
         scorer = resources.enter_context(Scorer(references, metrics))
         scorer.score({video: captions[0] for video, captions in references.items()})  # fail early
         translator = CaptionTranslator.with_defaults(model, fields, dtype)

@@ -10,9 +10,9 @@ from onmt import opts
 from onmt.utils.parse import ArgumentParser
 
 from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.metrics.names import METRIC_KEYS
 from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.training.checkpoints import Checkpoint
-from onmt_clip4cap.training.validation import CAPTION_CRITERIA
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,13 @@ RUN_OPTIONS = [
     "average_decay",
     "average_every",
 ]
-ADJUSTABLE_MODEL_OPTIONS = ["dropout", "attention_dropout", "dropout_steps", "model_dtype"]
+ADJUSTABLE_MODEL_OPTIONS = [
+    "dropout",
+    "attention_dropout",
+    "feature_dropout",
+    "dropout_steps",
+    "model_dtype",
+]
 TEXT_ONLY_OPTIONS = ["copy_attn", "lambda_align", "src_noise", "truncated_decoder"]
 STOCK_LAYER_OPTIONS = [
     "position_encoding",
@@ -192,13 +198,14 @@ class Settings:
         for name in [*counts.split(), "enc_layers", "dec_layers"]:
             if getattr(opt, name) < 1:
                 raise InputError(f"-{name} must be 1 or more")
-        if not all(0 <= x < 1 for x in [*opt.dropout, *opt.attention_dropout, opt.label_smoothing]):
+        rates = [*opt.dropout, *opt.attention_dropout, opt.feature_dropout, opt.label_smoothing]
+        if not all(0 <= rate < 1 for rate in rates):
             raise InputError("dropout and label smoothing must be at least 0 and below 1")
         if len(opt.accum_count) != len(opt.accum_steps) or min(opt.accum_count) < 1:
             raise InputError("give one -accum_count, of 1 or more, for each of -accum_steps")
-        known = ["ppl", "accuracy", *(CAPTION_CRITERIA if opt.valid_refs else [])]
+        known = ["ppl", "accuracy", *(METRIC_KEYS if opt.valid_refs else [])]
         if unknown := [name for name in opt.early_stopping_criteria if name not in known]:
             raise InputError(
                 f"-early_stopping_criteria {listed(unknown)}: choose from ppl and accuracy or, "
-                f"with -valid_refs, {listed(CAPTION_CRITERIA)}"
+                f"with -valid_refs, {listed(METRIC_KEYS)}"
             )

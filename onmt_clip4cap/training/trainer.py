@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.metrics.names import METRIC_KEYS
 from onmt_clip4cap.model.building import checkpoint_weights, is_clip4cap
 from onmt_clip4cap.model.layers import set_dropout
 from onmt_clip4cap.processes import Process
@@ -29,7 +30,6 @@ from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import first_not_finite, make_checkpoint
 from onmt_clip4cap.training.optimizer import Optimizer
 from onmt_clip4cap.training.validation import (
-    CAPTION_CRITERIA,
     CaptionScoring,
     Validation,
     build_early_stopping,
@@ -167,9 +167,7 @@ class Trainer:
             self.loss.eval()
             with self.average.applied(), torch.no_grad():
                 with mixed_precision(self.device, self.dtype):
-                    batch_size = self.opt.valid_batch_size
-                    per_video = batch_size if is_clip4cap(self.opt) else 1
-                    totals = measure_loss(self.loss, examples, batch_size, per_video)
+                    totals = measure_loss(self.loss, examples, self.opt.valid_batch_size)
                 scores = self.caption_scoring() if self.caption_scoring else {}
             self.loss.train()
             result = [Validation(step, *totals, scores)]
@@ -196,7 +194,7 @@ class Trainer:
     def _is_best_so_far(self) -> bool:
         """Judge by the first caption metric among the early-stopping criteria, else by CIDEr."""
         criteria = [*self.opt.early_stopping_criteria, "cider"]
-        metric = next(CAPTION_CRITERIA[name] for name in criteria if name in CAPTION_CRITERIA)
+        metric = next(METRIC_KEYS[name] for name in criteria if name in METRIC_KEYS)
         scored = [validation for validation in self.history if metric in validation.scores]
         return max(scored, key=lambda x: x.scores[metric], default=None) is self.history[-1]
 

@@ -9,19 +9,16 @@ from onmt.utils import Statistics, earlystopping
 from torch import nn
 
 from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.decoding.loading import LoadedModel
 from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.metrics.scoring import Scorer
+from onmt_clip4cap.devices import mixed_precision
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.metrics.names import METRIC_KEYS
+from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Examples
-
-# -early_stopping_criteria, and the scores that they name
-CAPTION_CRITERIA = {
-    "cider": "CIDEr",
-    "bleu": "Bleu_4",
-    "rouge": "ROUGE_L",
-    "meteor": "METEOR",
-    "spice": "SPICE",
-}
+from onmt_clip4cap.training.losses import Clip4CapLoss, build_loss
+from onmt_clip4cap.training.shards import Corpus
 
 
 class Validation(Statistics):
@@ -39,10 +36,9 @@ class Validation(Statistics):
         return self.step, self.loss, self.n_words, self.n_correct, self.scores
 
 
-def measure_loss(
-    loss: nn.Module, examples: Examples, batch_size: int, captions_per_video: int
-) -> tuple[float, int, int]:
+def measure_loss(loss: nn.Module, examples: Examples, batch_size: int) -> tuple[float, int, int]:
     """Return the summed loss, the number of tokens, and how many were predicted correctly."""
+    captions_per_video = batch_size if isinstance(loss, Clip4CapLoss) else 1
     captions = np.argsort(examples.video_of_caption, kind="stable")
     results = [
         loss(examples.batch(captions[first : first + batch_size], captions_per_video))
@@ -52,6 +48,27 @@ def measure_loss(
     return total, int(examples.tokens_per_caption.sum()), int(n_correct)
 
 
+def perplexity(
+    loaded: LoadedModel,
+    videos: Sequence[torch.Tensor],
+    captions: Sequence[Sequence[str]],
+    dtype: torch.dtype,
+    batch_size: int = 256,
+) -> float:
+    """Return a model's perplexity on each video's captions."""
+    corpus = Corpus(
+        [caption for of_video in captions for caption in of_video],
+        np.repeat(np.arange(len(videos)), [len(of_video) for of_video in captions]),
+        [video.numpy() for video in videos],
+        video_ids=[],
+    )
+    device = next(loaded.model.parameters()).device
+    examples = Examples(corpus, Vocabulary(loaded.fields), loaded.opt, device)
+    loss = build_loss(loaded.model, loaded.fields, loaded.opt).to(device).eval()
+    with torch.no_grad(), mixed_precision(device, dtype):
+        return Statistics(*measure_loss(loss, examples, batch_size)).ppl()
+
+
 def references_for(video_ids: Sequence[str], path: str) -> dict[str, list[str]]:
     """Read the validation videos' references from an annotation file."""
     if not video_ids:
@@ -59,11 +76,8 @@ def references_for(video_ids: Sequence[str], path: str) -> dict[str, list[str]]:
             "-valid_refs needs validation videos with their ids: run onmt_preprocess with "
             "-valid_src and -valid_tgt, and with the plugin on"
         )
-    references = read_references(path)
-    if missing := [video for video in video_ids if video not in references]:
-        raise InputError(
-            f"{path} has no references for {len(missing)} validation videos: {listed(missing)}"
-        )
+    references = read_references(path, video_ids)
+    check_all_in(video_ids, references, "the validation data", path)
     return {video: references[video] for video in video_ids}
 
 
@@ -99,8 +113,8 @@ class _CaptionCriterion(earlystopping.Scorer):
 def build_early_stopping(patience: int, criteria: Sequence[str]) -> earlystopping.EarlyStopping:
     """Build OpenNMT-py's early stopping, with caption metrics among its criteria."""
     scorers = [
-        _CaptionCriterion(CAPTION_CRITERIA[name])
-        if name in CAPTION_CRITERIA
+        _CaptionCriterion(METRIC_KEYS[name])
+        if name in METRIC_KEYS
         else earlystopping.SCORER_BUILDER[name]()
         for name in criteria
     ]

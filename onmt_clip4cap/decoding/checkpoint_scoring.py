@@ -1,0 +1,90 @@
+"""Captioning and scoring one split with many checkpoints, doing nothing twice."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onmt_clip4cap import __version__
+from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.corpora.cleaning import clean
+from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.decoding.settings import Evaluation, Split
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.feature_lists import locate_features
+from onmt_clip4cap.features import read_features
+from onmt_clip4cap.files import write_text
+from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.selection.stops import PERPLEXITY
+
+
+class CheckpointScorer:
+    """Keeps each result in ``cache``, under a digest of all that it depends on."""
+
+    def __init__(self, split: Split, evaluation: Evaluation, cache: Path):
+        videos = list(dict.fromkeys(read_video_ids(split.videos)))
+        if not videos:
+            raise InputError(f"{split.videos} lists no videos")
+        references = read_references(split.references, videos)
+        check_all_in(videos, references, split.videos, split.references)
+        self._references = {video: references[video] for video in videos}
+        self._paths = locate_features(videos, split.features, str(split.videos))
+        self._evaluation, self._cache = evaluation, cache
+        self._scorer = Scorer(self._references, evaluation.metrics)
+
+        decoding = {**vars(evaluation), "metrics": None}
+        self._inputs = hashlib.sha256(
+            json.dumps([__version__, decoding, self._references]).encode()
+        )
+        for path in self._paths:
+            self._inputs.update(read_features(path).data)
+
+    def __call__(self, checkpoint: Path) -> tuple[dict[str, str], dict[str, float]]:
+        """Return a checkpoint's caption of each video, and its scores and perplexity."""
+        digest, status = self._inputs.copy(), checkpoint.stat()
+        digest.update(f"{checkpoint.resolve()} {status.st_size} {status.st_mtime_ns}".encode())
+        path = self._cache / f"{digest.hexdigest()[:32]}.json"
+        result = json.loads(path.read_bytes()) if path.exists() else self._caption(checkpoint)
+        metrics = str(self._evaluation.metrics)
+        if metrics not in result:
+            result[metrics] = self._scorer.score(result["captions"]).overall
+            write_text(path, json.dumps(result))
+        return result["captions"], result[metrics] | {PERPLEXITY: result[PERPLEXITY]}
+
+    def close(self) -> None:
+        self._scorer.close()
+
+    def _caption(self, checkpoint: Path) -> dict[str, Any]:
+        # Imported here, so that a rerun with nothing new does not wait for torch.
+        import torch
+
+        from onmt_clip4cap.decoding.loading import load_model
+        from onmt_clip4cap.decoding.translator import CaptionTranslator
+        from onmt_clip4cap.devices import choose_device, fastest_dtype
+        from onmt_clip4cap.training.validation import perplexity
+
+        options = self._evaluation
+        device = choose_device(options.device)
+        loaded = load_model(checkpoint, device)
+        loaded.check_origin(
+            self._paths, None if options.allow_tuned_videos else "--allow-tuned-videos"
+        )
+        videos = [loaded.read_video(path) for path in self._paths]
+        translator = CaptionTranslator.with_defaults(
+            loaded.model,
+            loaded.fields,
+            torch.float32 if options.precision == "fp32" else fastest_dtype(device),
+            beam_size=options.beam_size,
+            max_length=options.max_length,
+        )
+        return {
+            "captions": dict(zip(self._references, translator.best_captions(videos), strict=True)),
+            PERPLEXITY: perplexity(loaded, videos, self._targets, translator.dtype),
+        }
+
+    @cached_property
+    def _targets(self) -> list[list[str]]:
+        """The references in the form that training saw captions."""
+        form = clean if self._evaluation.cleans_references else str
+        return [list(map(form, captions)) for captions in self._references.values()]

@@ -1,0 +1,33 @@
+"""Settings for scoring checkpoints. Light to import, so that ``--help`` can show them."""
+
+from dataclasses import dataclass
+
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.metrics.names import SCORING_METRICS
+
+
+@dataclass(frozen=True)
+class Split:
+    """A list of videos, the folder of their features, and a file with their references."""
+
+    videos: PathLike
+    features: PathLike
+    references: PathLike
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """How checkpoints caption and are scored. The search defaults are ``onmt_translate``'s."""
+
+    metrics: tuple[str, ...] | str = SCORING_METRICS
+    beam_size: int = 5
+    max_length: int = 100
+    cleans_references: bool = True  # for perplexity, as ``clip4cap prepare`` cleans captions
+    device: str = "auto"
+    precision: str = "auto"
+    allow_tuned_videos: bool = False
+
+    def __post_init__(self) -> None:
+        if min(self.beam_size, self.max_length) < 1:
+            raise InputError("--beam-size and --max-length must be 1 or more")

@@ -1,0 +1,61 @@
+"""Real processes on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from toy import STOCK_RNN, TINY, onmt, shell, weights
+
+pytestmark = pytest.mark.usefixtures("project")
+# Processes draw different dropout masks, and 96 captions leave a short last batch of 40.
+EXACT = "-data data -train_steps 7 -dropout 0 -attention_dropout 0 -feature_dropout 0"
+EXACT += " -valid_steps 4 -valid_refs val.refs.json -accum_count 1 2 -accum_steps 0 3"
+TORCHRUN = "torchrun --master-addr 127.0.0.1 --master-port {port} --nproc-per-node 2"
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "model"),
+    [
+        (f"{TORCHRUN} --no-python onmt_train", TINY),
+        ("onmt_train -world_size 2 -master_port {port}", STOCK_RNN),
+        pytest.param(f"{TORCHRUN} -m onmt.bin.train", STOCK_RNN, marks=pytest.mark.slow),
+        pytest.param("onmt_train -world_size 2 -master_port {port}", TINY, marks=pytest.mark.slow),
+    ],
+)
+def test_two_processes_end_with_the_weights_of_one(launcher, model, port):
+    options = f"{model} {EXACT} -optim sgd -learning_rate 0.5"
+    onmt("train", f"{options} -batch_size 40 -save_model one")
+    log = shell(f"{launcher.format(port=port)} {options} -batch_size 20 -save_model two").stderr
+    torch.testing.assert_close(
+        weights("two_step_7.pt"), weights("one_step_7.pt"), atol=1e-5, rtol=0
+    )
+    assert log.count("Validation scores") == 2
+
+
+def children(pid):
+    return [int(x) for x in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def test_a_dead_worker_ends_the_job_with_an_error(port):
+    command = f"onmt_train -data data {TINY} -train_steps 99999 -world_size 2 -master_port {port}"
+    with subprocess.Popen(command.split(), stderr=subprocess.PIPE, text=True) as job:
+        try:
+            next(line for line in job.stderr if "Step " in line)
+            workers = children(job.pid)[-2:]
+            os.kill(workers[-1], signal.SIGKILL)
+            _, log = job.communicate(timeout=120)
+        finally:
+            job.kill()
+    assert job.returncode != 0
+    assert "onmt_train: error: training stopped" in log
+    assert not any(Path(f"/proc/{pid}").exists() for pid in workers)
