@@ -103,6 +103,9 @@ class JavaProcess:
             if isinstance(error, ValueError):
                 raise self._failure(f"gave an unreadable answer ({error})") from None
             raise self._failure("stopped without an answer") from None
+        except KeyboardInterrupt:
+            self._kill()  # or the next question would get this one's answer
+            raise
         finally:
             timer.cancel()
 

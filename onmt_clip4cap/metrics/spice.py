@@ -1,6 +1,7 @@
 """SPICE (Anderson et al., 2016), computed by pycocoevalcap's jar in one Java process."""
 
 import json
+import logging
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ from onmt_clip4cap.metrics.java import (
     pycocoevalcap_file,
 )
 
+logger = logging.getLogger(__name__)
+
 #: A caption's scene graph: objects, (object, attribute) and (subject, object, relation).
 Tuples: TypeAlias = list[list[str]]
 
@@ -30,6 +33,7 @@ NASHORN_JARS = "nashorn-core-*.jar"
 FIRST_JAVA_WITHOUT_NASHORN = 15
 MAX_WORDS = 200  # parsing takes time cubic in a caption's length
 _BATCH_SIZE = 64
+_WORTH_A_NOTICE = 1000
 
 
 def spice_folder() -> Path:
@@ -103,6 +107,8 @@ def _batches(captions: Sequence[str]) -> Iterator[Sequence[str]]:
                 f"SPICE takes captions of up to {MAX_WORDS} words, "
                 f"but {caption[:40]!r}... has {len(caption.split())}"
             )
+    if len(captions) > _WORTH_A_NOTICE:
+        logger.info("SPICE is parsing %d new captions; later runs will reuse them", len(captions))
     with tqdm(total=len(captions), desc="SPICE", unit="caption", delay=5, disable=None) as bar:
         for start in range(0, len(captions), _BATCH_SIZE):
             batch = captions[start : start + _BATCH_SIZE]

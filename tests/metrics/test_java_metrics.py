@@ -160,6 +160,18 @@ def test_a_silent_java_is_ended_with_its_children(fake_java, tmp_path, monkeypat
     assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
 
 
+def test_an_answer_cut_short_by_ctrl_c_is_not_taken_for_the_next(fake_java):
+    def interrupt(line):
+        raise KeyboardInterrupt
+
+    fake_java("read question; echo 1; echo 2; cat")
+    with closing(java.JavaProcess("METEOR", [])) as process:
+        with pytest.raises(KeyboardInterrupt):
+            process.ask("first", interrupt, n_lines=2)
+        with pytest.raises(InputError, match="stopped without an answer"):
+            process.ask("second", float)
+
+
 def test_missing_jars_name_the_setup_command_and_leave_no_meteor(fake_java, cache, monkeypatch):
     fake_java(f"{VERSION}; exec {shutil.which('cat')}")
     (cache / "jars").unlink()
