@@ -6,12 +6,13 @@ root=$PWD
 
 ruff check .
 ruff format --check --quiet .
-find .ci recipes tests -type f \( -name '*.sh' -o -name run \) -exec shellcheck -x -P SCRIPTDIR {} +
+find .ci recipes tests -type f \( -name '*.sh' -o -name '*.conf' -o -name run \) \
+  -exec shellcheck --external-sources --source-path=SCRIPTDIR {} +
 
 # mypy must see extractors/ where it is installed, inside the package.
 tree=$(mktemp -d)
 trap 'rm -r "$tree"' EXIT
-cp -r onmt_clip4cap recipes "$tree"
-cp -r extractors "$tree/onmt_clip4cap"
+cp -R onmt_clip4cap recipes "$tree"
+cp -R extractors "$tree/onmt_clip4cap"
 cd "$tree"
 mypy --config-file "$root/setup.cfg" --cache-dir "$root/.mypy_cache" --explicit-package-bases .

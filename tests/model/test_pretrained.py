@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from pretrained_files import N_TOKENS, WIDTH, layer, text_parts, univl_tensors
 from toy import PREPROCESS, lines, model_options, onmt, translate, weights
 
 from onmt_clip4cap.errors import InputError
@@ -14,51 +15,12 @@ from onmt_clip4cap.model.building import build_clip4cap_model
 from onmt_clip4cap.model.packing import Packing
 from onmt_clip4cap.model.pretrained import read_bert, read_univl
 
-WIDTH, WIDE, N_TOKENS = 8, 12, 15
 TYPES = "-encoder_type clip4cap -decoder_type clip4cap -train_steps 1 -learning_rate 0"
-
-
-def module(name, *shape):
-    return {f"{name}.weight": torch.randn(shape), f"{name}.bias": torch.randn(shape[0])}
-
-
-def layer(name, attentions):
-    tensors = module(f"{name}.intermediate.dense", WIDE, WIDTH)
-    tensors |= module(f"{name}.output.dense", WIDTH, WIDE) | module(
-        f"{name}.output.LayerNorm", WIDTH
-    )
-    for block, inner in attentions:
-        for part in (f"{inner}.query", f"{inner}.key", f"{inner}.value", "output.dense"):
-            tensors |= module(f"{name}.{block}.{part}", WIDTH, WIDTH)
-        tensors |= module(f"{name}.{block}.output.LayerNorm", WIDTH)
-    return tensors
-
-
-def text_parts(embeddings, head):
-    return {
-        f"{embeddings}.word_embeddings.weight": torch.randn(N_TOKENS, WIDTH),
-        f"{embeddings}.position_embeddings.weight": torch.randn(30, WIDTH),
-        **module(f"{embeddings}.LayerNorm", WIDTH),
-        **module(f"{head}.transform.dense", WIDTH, WIDTH),
-        **module(f"{head}.transform.LayerNorm", WIDTH),
-        f"{head}.bias": torch.randn(N_TOKENS),
-    }
 
 
 @pytest.fixture
 def univl():
-    """Random tensors under UniVL's names: 6 + 3 layers, for 24-wide frames."""
-    torch.manual_seed(0)
-    tensors = module("normalize_video.visual_norm2d", 24)
-    tensors |= module("visual.embeddings.word_embeddings", WIDTH, 24)
-    tensors |= module("visual.embeddings.LayerNorm", WIDTH)
-    tensors["visual.embeddings.position_embeddings.weight"] = torch.randn(25, WIDTH)
-    for i in range(6):
-        tensors |= layer(f"visual.encoder.layer.{i}", [("attention", "self")])
-    for i in range(3):
-        tensors |= layer(f"decoder.decoder.layer.{i}", [("slf_attn", "att"), ("enc_attn", "att")])
-    tensors |= text_parts("decoder.embeddings", "decoder.classifier.cls.predictions")
-    return tensors | text_parts("bert.embeddings", "cls.predictions")
+    return univl_tensors()
 
 
 def load(content, path, **options):

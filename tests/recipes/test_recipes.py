@@ -1,0 +1,106 @@
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from toy import lines, shell
+
+from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.corpora.cleaning import clean
+from onmt_clip4cap.corpora.hypotheses import read_hypotheses
+
+pytestmark = pytest.mark.usefixtures("downloads")
+RECIPES = Path(__file__).parents[2] / "recipes"
+
+
+@pytest.fixture
+def small(tiny_clip):
+    return f"--setting small --backbone {tiny_clip}"
+
+
+def test_the_quick_start_learns_to_describe_unseen_videos():
+    output = shell("quickstart.sh").stdout
+    references = read_references("work/quickstart/lists/test.refs.json")
+    assert not references.keys() & read_references("work/quickstart/lists/train.refs.json").keys()
+    captions = dict(re.findall(r"^(video\d+): (.*)", output, re.MULTILINE))
+    n_right = sum(captions[video] in map(clean, references[video]) for video in references)
+    assert n_right >= 0.8 * len(references)
+    assert "CIDEr" in output
+
+
+@pytest.mark.slow
+def test_the_quick_start_takes_own_videos_and_a_rerun_keeps_the_model():
+    first = shell("quickstart.sh videos captions.csv --work 'my work'")
+    again = shell("quickstart.sh videos captions.csv --work 'my work'")
+    assert "Step " in first.stderr and "Step " not in again.stderr
+    assert first.stdout == again.stdout
+
+    Path("captions.csv").write_text(Path("captions.csv").read_text().replace("dark", "black"))
+    changed = shell("quickstart.sh videos captions.csv --work 'my work'", check=False)
+    assert changed.returncode == 1
+    assert "my work/model was trained on other data" in changed.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("quickstart.sh videos", "Usage: recipes/quickstart.sh"),
+        ("quickstart.sh videos absent.csv", "absent.csv is not a file"),
+        ("msrvtt/run.sh a b c", "give its univl.pretrained.bin with --univl"),
+        ("msrvtt/run.sh a b c --setting huge", "there is no setting huge"),
+        ("msvd/run.sh a b c --model recurrent", "--model is unknown"),
+        ("msvd/run.sh a b c --models lstm", "there is no model lstm"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(command, message):
+    result = shell(f"{RECIPES}/{command}", check=False)
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert not Path("c").exists()
+
+
+def test_a_system_package_that_cannot_be_installed_is_named(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for program in ("bash", "dirname"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    result = shell(f"PATH={tmp_path}/bin {RECIPES}/quickstart.sh", check=False)
+    assert result.returncode == 1
+    assert "ffmpeg is needed, and could not be installed" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_msrvtt_recipe(small):
+    command = f"{RECIPES}/msrvtt/run.sh msrvtt_data MSRVTT_Videos w {small}"
+    shell(command)
+    assert "R@1" in Path("w/matching/9k-fixed-2.txt").read_text()
+    assert Path("w/models/6k-6k-1-3/model_stops/test_scores.csv").exists()
+    systems = pd.read_csv("w/ensemble/test/scores.csv")["system"]
+    assert sorted(systems[:-3]) == ["6k-6k-1-1", "6k-6k-1-3"]  # none that has seen test videos
+
+    finished = Path("w/models/6k-6k-1-3/model.pt").stat().st_mtime_ns
+    shell(f"{command} --stage 3 --test-videos new_videos --test-refs new.csv")
+    assert Path("w/models/6k-6k-1-3/model.pt").stat().st_mtime_ns == finished
+    assert pd.read_csv("w/ensemble/outside-test/curve.csv")["models"].tolist() == list(range(1, 13))
+    voted = read_hypotheses("w/ensemble/outside-test/voted.json")
+    candidates = [lines(path) for path in Path("w/ensemble/outside-test").glob("*k-*.txt")]
+    assert list(voted) == ["new 0", "new 1", "new 2"]
+    assert all(x in column for x, *column in zip(voted.values(), *candidates, strict=True))
+
+
+def test_weak_models_leave_the_shortlist():
+    for name, score in {"a": 0.46, "b": 0.3, "c": 0.5, "d": 0.48}.items():
+        Path(name).mkdir()
+        Path(name, "val.json").write_text(f'{{"CIDEr": {score}}}')
+    command = f"python {RECIPES}/msrvtt/ensemble.py shortlist ?/val.json --min-ratio"
+    assert shell(f"{command} 0.9").stdout.split() == ["c", "d", "a"]
+    assert shell(f"{command} 1").stdout.split() == ["c", "d"]
+
+
+@pytest.mark.slow
+def test_the_msvd_recipe(small):
+    shell(f"{RECIPES}/msvd/run.sh youtube2text_iccv15 YouTubeClips w {small}")
+    for model in ("recurrent", "transformer", "clip4caption"):
+        scores = pd.read_csv(f"w/{model}/model/model_stops/val_scores.csv", index_col="step")
+        assert scores["perplexity"][40] < 10  # of 19 tokens
+        assert Path(f"w/{model}/model/model_stops/test_scores.csv").exists()
