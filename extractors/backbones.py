@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -19,7 +21,8 @@ from onmt_clip4cap.extractors.decoding import Framing
 from onmt_clip4cap.extractors.towers import encode_pixels
 
 TIMM_PREFIX = "timm/"
-SCHEMES = ("hf-hub:", "local-dir:")  # open_clip's names for a model with its own configuration
+# open_clip's names for a model that comes with its own configuration.
+HUB_PREFIX, LOCAL_PREFIX = "hf-hub:", "local-dir:"
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,14 @@ class Backbone:
     """An image model in float32 on the CPU, as loaded."""
 
     name: str
-    model: nn.Module  # both towers of an open_clip model
+    model: nn.Module  # an open_clip model with both its towers, or an image tower alone
     framing: Framing
     mean: Sequence[float]
     std: Sequence[float]
 
     @property
     def image_tower(self) -> nn.Module:
-        return self.model.get_submodule("visual") if self.has_text_tower else self.model
-
-    @property
-    def has_text_tower(self) -> bool:
-        return not self.name.startswith(TIMM_PREFIX)
+        return getattr(self.model, "visual", self.model)
 
     def encode(self, frames: Tensor) -> Tensor:
         """Map ``(n_frames, size, size, 3)`` RGB bytes to ``(n_frames, dim)`` features."""
@@ -77,15 +76,18 @@ def load_backbone(name: str, state: Mapping[str, Tensor] | None = None) -> Backb
 
 def open_clip_architecture(name: str) -> str:
     """Return the part of a backbone's name that open_clip calls the model's name."""
-    return name if name.startswith(SCHEMES) else name.partition("/")[0]
+    return name if name.startswith((HUB_PREFIX, LOCAL_PREFIX)) else name.partition("/")[0]
 
 
 def _load_clip(name: str, state: Mapping[str, Tensor] | None) -> Backbone:
-    tag, published = None, {}
-    if not name.startswith(SCHEMES):
+    tag = None
+    published: dict[str, Any] = {}
+    if name.startswith(LOCAL_PREFIX):  # the name is recorded, and used from other folders
+        name = LOCAL_PREFIX + str(Path(name.removeprefix(LOCAL_PREFIX)).absolute())
+    elif not name.startswith(HUB_PREFIX):
         architecture, tag, published = _published_weights(name)
         name = f"{architecture}/{tag}"
-    with _WithoutRandomStart():
+    with _LeanLoading():
         model = open_clip.create_model(
             open_clip_architecture(name),
             pretrained=tag if state is None else None,
@@ -125,7 +127,7 @@ def timm_model_name(name: str) -> str:
     """Correct the names under which timm lists OpenAI's weights with the wrong activation."""
     published = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     if published and "natively QuickGELU" in str(published.notes):
-        return name.replace("_clip_", "_clip_quickgelu_")
+        return re.sub("_clip_(quickgelu_)?", "_clip_quickgelu_", name)
     return name
 
 
@@ -159,12 +161,19 @@ def _quiet_open_clip() -> Iterator[None]:
         logger.setLevel(level)
 
 
-class _WithoutRandomStart(TorchFunctionMode):
-    """Skip drawing weights that are about to be replaced, which is most of the loading time."""
+class _LeanLoading(TorchFunctionMode):
+    """Saves time and memory in loading, by never filling the weights that get replaced.
+
+    Drawing their random start is skipped, and the file's tensors are adopted, not copied.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
-            return args[0] if args else kwargs["tensor"]
+        match getattr(func, "__name__", ""), args:
+            case "normal_" | "uniform_" | "kaiming_uniform_", _:
+                return args[0] if args else kwargs["tensor"]
+            case "copy_", [nn.Parameter() as weight, Tensor() as loaded]:
+                weight.data = loaded.to(weight.dtype).expand_as(weight).contiguous()
+                return weight
         return func(*args, **(kwargs or {}))

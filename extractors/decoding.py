@@ -44,6 +44,7 @@ class Decoder:
     sampling: Sampling
     framing: Framing
     timeout_seconds: float = DEFAULT_HARDWARE.timeout_seconds
+    n_threads: int = 1  # of each ffmpeg
 
     def frames(self, path: PathLike) -> Iterator[np.ndarray]:
         """Yield the sampled frames in order, or raise :class:`VideoError` naming the file."""
@@ -80,7 +81,9 @@ class Decoder:
             f"floor(({time}-start_t+{TIMESTAMP_SLACK_SECONDS})*{self.sampling.frames_per_second})"
             for time in ("t", "prev_selected_t")
         )
-        sampled = _open(video).filter("select", f"isnan(prev_selected_t)+gt({now},{last})")
+        sampled = _open(video, self.n_threads).filter(
+            "select", f"isnan(prev_selected_t)+gt({now},{last})"
+        )
         n_found = 0
         with self._start(video, sampled) as program:
             for frame in self._read(video, program, limit=2 * len(video.frame_seconds)):
@@ -96,7 +99,9 @@ class Decoder:
         """Yield these frames of the video, decoding only from the key frame before each."""
         at_once = np.clip(MAX_PIXELS_AT_ONCE // video.n_pixels, 1, MAX_SEEKS_AT_ONCE)
         for start in range(0, len(indices), at_once):
-            stills = [_still(video, index) for index in indices[start : start + at_once]]
+            stills = [
+                _still(video, index, self.n_threads) for index in indices[start : start + at_once]
+            ]
             with self._start(video, ffmpeg.concat(*stills).setpts("N/TB")) as program:
                 yield from self._read(video, program, limit=len(stills))
 
@@ -126,19 +131,20 @@ def _is_seeking_faster(video: Video, wanted: np.ndarray) -> bool:
     return video.has_exact_seeking and cost < len(video.frame_seconds)
 
 
-def _open(video: Video, **options: object) -> FilterableStream:
-    return ffmpeg.input(video.url, **INPUT_OPTIONS, **options)[STREAM]
+def _open(video: Video, n_threads: int, **options: object) -> FilterableStream:
+    return ffmpeg.input(video.url, **INPUT_OPTIONS, threads=n_threads, **options)[STREAM]
 
 
-def _still(video: Video, index: int) -> FilterableStream:
-    """Open a video for its ``index``-th frame alone."""
+def _still(video: Video, index: int, n_threads: int) -> FilterableStream:
+    """Open a video for its ``index``-th frame alone; if that is damaged, for no frame."""
     if index == 0:
-        return _open(video).trim(end_frame=1)
+        return _open(video, n_threads).trim(end_frame=1)
     # Aim between the frame and its key frame. Asked for a frame just before the next key frame,
     # MP4's reader can start from that one, and so miss it.
     aim = video.frame_seconds[(video.key_frame_before[index] + index) // 2]
-    frames = _open(video, seek_timestamp=1, ss=_just_before(aim))
-    return frames.trim(start=_just_before(video.frame_seconds[index] - aim)).trim(end_frame=1)
+    frames = _open(video, n_threads, seek_timestamp=1, ss=_just_before(aim))
+    shown = map(_just_before, video.frame_seconds[index : index + 2] - aim)
+    return frames.trim(**dict(zip(("start", "end"), shown, strict=False))).trim(end_frame=1)
 
 
 def _just_before(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ class VideoEncoder:
         vtm: a file of tuned weights, in place of ``backbone``.
         sampling: which frames to encode.
         hardware: the device, the precision and the number of decoders.
+        keep_text_tower: keep the half of a CLIP that extraction does not need.
     """
 
     def __init__(
@@ -40,10 +41,13 @@ class VideoEncoder:
         vtm: PathLike | None = None,
         sampling: Sampling = DEFAULT_SAMPLING,
         hardware: Hardware = DEFAULT_HARDWARE,
+        keep_text_tower: bool = False,
     ) -> None:
         self.hardware = hardware
         self.device, self.dtype = device_and_dtype(hardware)
         self.backbone, weights = load_weights(backbone, vtm)
+        if not keep_text_tower:
+            self.backbone = replace(self.backbone, model=self.backbone.image_tower)
         self.backbone.image_tower.to(self.device, self.dtype)
         self.decoder = Decoder(sampling, self.backbone.framing, hardware.timeout_seconds)
         self.manifest = Manifest(weights, sampling, (str(self.dtype).removeprefix("torch."),))
@@ -56,7 +60,7 @@ class VideoEncoder:
         wanted = manifest.weights
         if wanted.vtm and vtm is None:
             raise InputError(f"the features came from {wanted}; give that file with --vtm")
-        encoder = cls(None if vtm else wanted.backbone, vtm, manifest.sampling, hardware)
+        encoder = cls(wanted.backbone, vtm, manifest.sampling, hardware)
         if encoder.manifest.weights.digest != wanted.digest:
             raise InputError(f"the features came from {wanted}, not {encoder.manifest.weights}")
         return encoder

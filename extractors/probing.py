@@ -72,6 +72,7 @@ def probe(path: Path, timeout_seconds: float) -> Video:
             raise VideoError(next(reasons, str(error))) from None
     if "stream" not in sections:
         raise VideoError("it has no video stream")
+    packets = _shown_packets(packets)
     if not len(packets):
         raise VideoError("it holds no frames")
     stream, container = sections["stream"], sections["format"]
@@ -97,7 +98,7 @@ def probe(path: Path, timeout_seconds: float) -> Video:
 
 
 def _parse(lines: Iterable[bytes]) -> tuple[dict[str, Fields], np.ndarray]:
-    """Read ffprobe's ``section|key=value|...`` lines, keeping four numbers of each packet."""
+    """Read ffprobe's ``section|key=value|...`` lines, keeping five numbers of each packet."""
     sections: dict[str, Fields] = {}
     packets = array("d")
     for line in lines:
@@ -105,14 +106,19 @@ def _parse(lines: Iterable[bytes]) -> tuple[dict[str, Fields], np.ndarray]:
         fields = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
         if section != "packet":
             sections.setdefault(fields.get("name", section), fields)
-        elif "D" not in fields["flags"]:  # an edit list can discard stored frames
-            packets.extend(
-                _number(fields[key]) for key in ("pts_time", "dts_time", "duration_time")
-            )
-            packets.append("K" in fields["flags"])
-            if len(packets) > 4 * MAX_STORED_FRAMES:
-                raise VideoError(f"it has more than {MAX_STORED_FRAMES:,} frames; split it")
-    return sections, np.asarray(packets).reshape(-1, 4)
+            continue
+        packets.extend(_number(fields[key]) for key in ("pts_time", "dts_time", "duration_time"))
+        packets.extend(flag in fields["flags"] for flag in "KD")
+        if len(packets) > 5 * MAX_STORED_FRAMES:
+            raise VideoError(f"it has more than {MAX_STORED_FRAMES:,} frames; split it")
+    return sections, np.asarray(packets).reshape(-1, 5)
+
+
+def _shown_packets(packets: np.ndarray) -> np.ndarray:
+    """Leave out what comes before the first key frame, and what an edit list discards."""
+    is_key_frame, is_discarded = packets[:, 3:].T.astype(bool)
+    is_decodable = np.logical_or.accumulate(is_key_frame) | ~is_key_frame.any()
+    return packets[is_decodable & ~is_discarded, :4]
 
 
 def _number(text: str) -> float:
@@ -133,7 +139,9 @@ def _check_file(path: Path) -> None:
 def _check_size(stream: Fields) -> None:
     width, height = int(stream["width"]), int(stream["height"])
     if not 0 < width * height <= MAX_PIXELS:
-        raise VideoError(f"its frames are damaged, or have more than {MAX_PIXELS:,} pixels")
+        raise VideoError(
+            f"its first frames cannot be decoded, or have more than {MAX_PIXELS:,} pixels"
+        )
     pixel_ratio = np.nan_to_num(_number(stream["sample_aspect_ratio"])) or 1
     if not 1 / MAX_ASPECT_RATIO <= width * pixel_ratio / height <= MAX_ASPECT_RATIO:
         raise VideoError(f"one side of its frames is over {MAX_ASPECT_RATIO} times the other")

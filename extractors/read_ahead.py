@@ -4,7 +4,8 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from onmt_clip4cap.extractors.programs import require_ffmpeg
 
 FRAMES_AHEAD = 64  # of each video, which is what keeps memory from growing with its length
 MAX_AUTOMATIC_DECODERS = 32
+MAX_THREADS_OF_A_DECODER = 8
 
 Frames = Iterator[np.ndarray]
 
@@ -23,11 +25,17 @@ def decode_ahead(
 ) -> Iterator[tuple[Path, Frames]]:
     """Yield each path with its frames, in order. A bad video's frames raise ``VideoError``."""
     require_ffmpeg()
-    n_decoders = n_decoders or _cores_of_this_process()
+    n_cores = _cores_of_this_process()
+    n_decoders = n_decoders or min(n_cores, MAX_AUTOMATIC_DECODERS)
+    paths = iter(paths)
+    first = list(islice(paths, n_decoders))
+    # With fewer videos than cores, the spare cores go to each video's ffmpeg.
+    n_threads = int(np.clip(n_cores // max(len(first), 1), 1, MAX_THREADS_OF_A_DECODER))
+    decoder = replace(decoder, n_threads=n_threads)
     pool = ThreadPoolExecutor(n_decoders)
     started: deque[tuple[Path, Frames]] = deque()
     try:
-        for path in paths:
+        for path in chain(first, paths):
             frames = decoder.frames(path)
             started.append((path, _keep_ahead(pool, frames, pool.submit(_take, frames))))
             if len(started) > 2 * n_decoders:
@@ -51,5 +59,4 @@ def _take(frames: Frames) -> list[np.ndarray]:
 
 def _cores_of_this_process() -> int:
     n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    share = (n_cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(max(share, 1), MAX_AUTOMATIC_DECODERS)
+    return max((n_cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)

@@ -1,5 +1,7 @@
 """CLIP's two towers, run without the arithmetic that cannot reach their output."""
 
+from typing import Any
+
 import torch
 from open_clip import CLIP
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
@@ -35,7 +37,7 @@ def encode_tokens(clip: nn.Module, tokens: Tensor) -> Tensor:
     return clip.ln_final(states[torch.arange(len(ends)), ends]) @ clip.text_projection
 
 
-def _is_class_token_vit(tower: object) -> bool:
+def _is_class_token_vit(tower: Any) -> bool:
     return (
         type(tower) is VisionTransformer
         and type(tower.transformer.resblocks[-1]) is ResidualAttentionBlock
@@ -45,7 +47,7 @@ def _is_class_token_vit(tower: object) -> bool:
     )
 
 
-def _is_causal_text_tower(clip: object) -> bool:
+def _is_causal_text_tower(clip: Any) -> bool:
     return (
         type(clip) is CLIP
         and clip.attn_mask is not None

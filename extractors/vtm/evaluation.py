@@ -42,7 +42,7 @@ def evaluate(
         hardware: the device, the precision and the number of decoders.
         allow_tuned_videos: score even videos that the weights were tuned on.
     """
-    encoder = VideoEncoder(backbone, vtm, sampling, hardware)
+    encoder = VideoEncoder(backbone, vtm, sampling, hardware, keep_text_tower=True)
     check_unseen(encoder.manifest.weights, videos, allow_tuned_videos)
     matcher = Matcher(encoder.backbone, encoder.device, encoder.dtype)
     outcomes = encoder.encode_videos(video.path for video in videos)

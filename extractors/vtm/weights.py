@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import TIMM_PREFIX, Backbone, load_backbone
+from onmt_clip4cap.extractors.backbones import HUB_PREFIX, TIMM_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.files import PathLike, check_format_version
@@ -29,9 +29,14 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     if vtm is None:
         backbone = load_backbone(name or DEFAULT_BACKBONE)
         return backbone, Weights(backbone.name, backbone.digest())
-    if name is not None:
-        raise InputError(f"give a backbone or tuned weights, not both: {vtm} names its backbone")
     content = read_tuned(vtm)
+    if name not in (None, content["backbone"]):
+        raise InputError(f"{vtm} was tuned from {content['backbone']}, not from {name}")
+    if name is None and content["backbone"].startswith(HUB_PREFIX):
+        raise InputError(
+            f"{vtm} needs the configuration in a repository of the model hub; if you trust it, "
+            f"add --backbone {content['backbone']}"
+        )
     try:
         backbone = load_backbone(content["backbone"], content["state_dict"])
     except InputError as error:

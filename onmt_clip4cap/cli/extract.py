@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_weights_arguments(parser: argparse.ArgumentParser) -> None:
-    weights = parser.add_mutually_exclusive_group()
+    weights = parser.add_argument_group("weights")
     weights.add_argument(
         "--backbone",
         metavar="NAME",

@@ -116,14 +116,30 @@ def test_seeking_gives_the_frames_that_scanning_does(tmp_path, write_video, seek
     assert len(seeks) == 23
 
 
-def test_thinning_spans_the_frames_that_can_be_shown(tmp_path, write_video):
-    """A recording that starts between key frames stores frames that cannot be decoded."""
-    video = write_video(tmp_path / "a.ts", numbered(400), *H264, "-g", "20", "-sc_threshold", "0")
+def test_a_recording_may_start_between_key_frames(tmp_path, write_video):
+    video = write_video(tmp_path / "a.ts", numbered(200), *H264, "-g", "50", "-sc_threshold", "0")
     content = video.read_bytes()
     video.write_bytes(content[: 188 * 3] + content[188 * 12 :])
     shown = numbers(decode(video))
-    assert shown == list(range(20, 400, 10))
-    assert numbers(decode(video, max_frames=2)) == [20, 390]
+    assert shown == list(range(50, 200, 10))
+    assert numbers(decode(video, max_frames=2)) == [50, 190]
+
+
+def test_a_video_trimmed_by_an_edit_list_starts_at_the_cut(tmp_path, write_video, ffmpeg, seeks):
+    whole = write_video(tmp_path / "a.mp4", numbered(400), *H264, "-g", "50", "-sc_threshold", "0")
+    ffmpeg("-ss", "1.5", "-i", whole, "-c", "copy", tmp_path / "cut.mp4")
+    assert numbers(decode(tmp_path / "cut.mp4")) == list(range(15, 400, 10))
+    assert numbers(decode(tmp_path / "cut.mp4", max_frames=3)) == [15, 205, 395]
+    assert seeks
+
+
+def test_thinning_spans_joined_recordings_whose_times_start_again(tmp_path, write_video):
+    first = write_video(tmp_path / "a.ts", numbered(100)[:50], *H264)
+    second = write_video(tmp_path / "b.ts", numbered(100)[50:], *H264)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    shown = numbers(decode(first))
+    assert len(shown) >= 10
+    assert numbers(decode(first, max_frames=2)) == [0, shown[-1]]
 
 
 def test_the_frame_size_may_change_on_the_way(tmp_path, write_video):
@@ -259,6 +275,17 @@ def test_a_download_that_ends_in_zeros_is_damaged(tmp_path, write_noise):
     os.truncate(video, size)
     with pytest.raises(VideoError, match=r"damaged: [56] of its 10 sampled frames"):
         decode(video, max_frames=20)
+
+
+def test_seeking_into_a_damaged_stretch_repeats_no_frame(tmp_path, write_noise, seeks):
+    video = write_noise(tmp_path / "a.mp4", *H264, "-g", "10", seconds=40)
+    content = bytearray(video.read_bytes())
+    quarter = len(content) // 4
+    content[quarter : 3 * quarter] = bytes(2 * quarter)
+    video.write_bytes(content)
+    with pytest.raises(VideoError, match="damaged"):
+        decode(video, max_frames=5)
+    assert seeks
 
 
 def test_sound_that_outlasts_the_picture_is_no_shortfall(tmp_path, write_noise):

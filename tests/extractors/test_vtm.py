@@ -240,6 +240,8 @@ def test_a_clip4clip_checkpoint_loads_with_quickgelu(tmp_path):
 
 
 def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
+    with pytest.raises(InputError, match="was tuned from local-dir:.*not from ViT-B-16/openai"):
+        load_weights("ViT-B-16/openai", tuned)
     good = torch.load(tuned, weights_only=True)
     state = good["state_dict"]
     conv = {"clip.visual.conv1.weight": torch.zeros(1, 3, 32, 32)}
@@ -249,6 +251,7 @@ def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
         "format version 2": {**good, "format_version": 2},
         "NaN": {**good, "state_dict": {**state, "logit_scale": torch.tensor(torch.nan)}},
         "Missing key": {**good, "state_dict": {"logit_scale": state["logit_scale"]}},
+        "add --backbone hf-hub:a/b": {**good, "backbone": "hf-hub:a/b"},
         "could run code": {**good, "backbone": Path("x")},
     }
     for message, content in cases.items():
