@@ -25,7 +25,7 @@ if ((${#arguments[@]})); then
   batch_size=64 model=(-rnn_size 256)
 else
   work=${work:-work/quickstart} videos=$work/videos captions=$work/videos/captions.csv
-  batch_size=32 model=(-rnn_size 128 -dec_layers 2 -report_every 100)
+  batch_size=32 model=(-rnn_size 128 -dec_layers 2 -train_steps 600 -valid_steps 200 -report_every 200)
   log "Making videos of moving shapes"
   python "$here/shapes.py" "$videos"
 fi

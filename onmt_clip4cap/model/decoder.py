@@ -71,7 +71,7 @@ class Clip4CapDecoder(nn.Module):
         super().__init__()
         self.word_lut = nn.Embedding(vocab_size, settings.width)
         self.positions = Positions(n_positions, settings)
-        self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(n_layers))
+        self.layers: Any = nn.ModuleList(DecoderLayer(settings) for _ in range(n_layers))
         self.state: dict[str, Any] = {}
 
     @classmethod

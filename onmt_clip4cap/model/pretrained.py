@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from onmt.models import NMTModel
+from torch import Tensor
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.files import read_lines
@@ -103,7 +104,7 @@ class Pretrained:
                 f"-wordpiece {remedy}"
             )
 
-    def load_into(self, model: nn.Module) -> None:
+    def load_into(self, model: NMTModel) -> None:
         """Copy the file's tensors into a fresh model, and log what stays fresh."""
         feature_dim = model.encoder.projection.in_features
         loaded, fresh = [], []
@@ -124,15 +125,16 @@ class Pretrained:
         )
         logger.info("Starting fresh: %s", _parts(fresh, loaded) or "nothing")
 
-    def _file_name(self, name: str) -> str | None:
+    def _file_name(self, name: str) -> str:
+        """Return the file's name for one of our parameters; empty if it has none."""
         module, _, kind = name.rpartition(".")
         pattern = self.module_names.get(LAYER_NUMBER.sub("{}", module))
-        return pattern and f"{pattern.format(*LAYER_NUMBER.findall(module))}.{kind}"
+        return f"{pattern.format(*LAYER_NUMBER.findall(module))}.{kind}" if pattern else ""
 
     def _provides(self, name: str, feature_dim: int) -> bool:
         """Whether the file ought to have this parameter; if it does not, it is damaged."""
         file_name = self._file_name(name)
-        if file_name is None:
+        if not file_name:
             return False
         if name.startswith(FEATURE_WIDE):
             return self._matrix("encoder.projection").shape[1] == feature_dim
@@ -196,7 +198,7 @@ def _read_tensors(path: str) -> dict[str, Tensor]:
 
 def _parts(names: list[str], others: list[str]) -> str:
     """Name parameters briefly, each by its widest module that holds none of ``others``."""
-    parts = {}
+    parts: dict[str, None] = {}
     for name in names:
         prefixes = (name[: dot.start()] for dot in re.finditer(r"\.|$", name))
         parts[next(p for p in prefixes if not any(x.startswith(f"{p}.") for x in others))] = None

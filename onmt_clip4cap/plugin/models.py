@@ -22,7 +22,6 @@ class LateClass:
 
 
 def apply() -> None:
-    import torch
     from onmt import decoders, encoders, model_builder, translate
     from onmt.inputters.vec_dataset import VecSeqField
 
@@ -43,7 +42,7 @@ def apply() -> None:
 
         if building.is_clip4cap(model_opt):
             model = building.build_model(model_opt, fields, checkpoint)
-            return model.to(torch.device("cuda", gpu_id)) if gpu else model
+            return model.cuda(gpu_id) if gpu else model
         model = stock(model_opt, fields, gpu, checkpoint, gpu_id)
         if checkpoint is not None:
             building.check_weights_fit(building.checkpoint_weights(checkpoint), model)

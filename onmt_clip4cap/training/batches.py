@@ -59,6 +59,10 @@ class Examples:
     def video_features(self) -> Sequence[Tensor]:
         return self._features.split(self.frames_per_video.tolist())
 
+    def some_frames(self, limit: int = 20_000) -> Tensor:
+        """Return frames from all over the corpus, on the CPU."""
+        return self._features[thin_evenly(len(self._features), limit)].cpu()
+
     def batch(self, captions: np.ndarray, captions_per_video: int = 1) -> Batch:
         """Gather captions by number. Neighbours from one video share a copy of its frames."""
         n_frames = self.frames_per_video[self.video_of_caption[captions]]

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from onmt.models import NMTModel
+from torch import Tensor
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.feature_lists import check_same_origin
@@ -20,7 +21,7 @@ Checkpoint = dict[str, Any]
 
 
 def make_checkpoint(
-    model: nn.Module,
+    model: NMTModel,
     fields: dict[str, Any],
     opt: Namespace,
     manifest: Manifest | None,

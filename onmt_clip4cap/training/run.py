@@ -13,23 +13,23 @@ import torch.distributed as dist
 from onmt.models import NMTModel
 from onmt.utils.parse import ArgumentParser
 
+from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import fastest_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
-from onmt_clip4cap.metrics.scoring import Scorer
+from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
 from onmt_clip4cap.model.building import build_model, is_clip4cap
 from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.processes import Process
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, trained_on
-from onmt_clip4cap.training.losses import build_loss
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import Corpus, join_corpora, load_corpus, load_fields, shard_name
 from onmt_clip4cap.training.trainer import Trainer
-from onmt_clip4cap.training.validation import CaptionScoring, references_for
+from onmt_clip4cap.training.validation import CaptionScoring
 
 logger = logging.getLogger(__name__)
 
@@ -56,61 +56,69 @@ def _build_trainer(
     corpora = [_load_training_corpus(opt.data, corpus_id) for corpus_id in opt.data_ids]
     corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
     _check_corpora(settings, corpus, valid, checkpoint)
-    examples = Examples(corpus, vocabulary, opt, device)
-    valid_examples = valid and Examples(valid, vocabulary, opt, device)
-    plan = BatchPlan(
-        examples,
-        batch_size=opt.batch_size * process.world_size,
-        counts_tokens=opt.batch_type == "tokens",
-        captions_per_video=opt.captions_per_video,
-        sorts_by_frames=not is_clip4cap(opt),
-        corpus_sizes=[len(part.captions) for part in corpora],
-        corpus_weights=opt.data_weights,
-        n_processes=process.world_size,
-        seed=opt.seed,
-    )
-    if len(examples) < process.world_size:
-        raise InputError(f"{opt.data} has fewer captions than the job has processes")
+    plan = _plan_batches(opt, Examples(corpus, vocabulary, opt, device), corpora, process)
     steps_per_epoch = math.ceil(len(plan.epoch(0)) / max(opt.accum_count))
     settings.settle_length(steps_per_epoch, resumed["training_step"] - 1 if resumed else 0)
 
     torch.manual_seed(opt.seed)
     model = build_model(opt, fields, checkpoint)
+    if is_clip4cap(opt) and opt.feature_dropout and not checkpoint:
+        model.encoder.standardize_input(plan.examples.some_frames())
     if pretrained:
         pretrained.load_into(model)
-    loss = build_loss(model, fields, opt)
-    dtype = DTYPES.get(opt.model_dtype) or fastest_dtype(device)
-    if opt.model_dtype == "fp16" and device.type == "cpu":
-        dtype = torch.float32  # as in stock OpenNMT-py
+    dtype = _choose_dtype(opt.model_dtype, device)
 
-    caption_scoring = None
-    if opt.valid_refs:
-        references = references_for(valid.video_ids if valid else [], opt.valid_refs)
-        assert valid and valid_examples
-        extra = [name for name in opt.early_stopping_criteria if name in METRIC_KEYS]
-        metrics = tuple(dict.fromkeys([*SCORING_METRICS, *extra]))
-        scorer = resources.enter_context(Scorer(references, metrics))
-        scorer.score({video: captions[0] for video, captions in references.items()})  # fail early
+    examples = Examples(valid, vocabulary, opt, device) if valid else None
+    scoring = None
+    if valid and examples and opt.valid_refs:
+        scorer = resources.enter_context(_build_scorer(opt, valid.video_ids))
         translator = CaptionTranslator.with_defaults(model, fields, dtype)
-        caption_scoring = CaptionScoring(translator, scorer, valid.video_ids, valid_examples)
+        scoring = CaptionScoring(translator, scorer, valid.video_ids, examples)
 
     trainer = Trainer(
-        opt,
-        fields,
-        corpus.manifest,
-        loss.to(device),
-        plan,
-        valid_examples,
-        caption_scoring,
-        device,
-        dtype,
-        process,
+        opt, fields, corpus.manifest, model, plan, examples, scoring, device, dtype, process
     )
     if resumed:
         trainer.resume(resumed)
     _check_writable(Path(opt.save_model).parent)
     _log_plan(opt, model, corpus, steps_per_epoch, f"{device} in {dtype}")
     return trainer
+
+
+def _plan_batches(
+    opt: Namespace, examples: Examples, corpora: list[Corpus], process: Process
+) -> BatchPlan:
+    if len(examples) < process.world_size:
+        raise InputError(f"{opt.data} has fewer captions than the job has processes")
+    return BatchPlan(
+        examples,
+        batch_size=opt.batch_size * process.world_size,
+        counts_tokens=opt.batch_type == "tokens",
+        captions_per_video=opt.captions_per_video,
+        sorts_by_frames=not is_clip4cap(opt),
+        corpus_sizes=[len(corpus.captions) for corpus in corpora],
+        corpus_weights=opt.data_weights,
+        n_processes=process.world_size,
+        seed=opt.seed,
+    )
+
+
+def _choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "fp16" and device.type == "cpu":
+        return torch.float32  # as in stock OpenNMT-py
+    return DTYPES.get(name) or fastest_dtype(device)
+
+
+def _build_scorer(opt: Namespace, video_ids: list[str]) -> Scorer:
+    references = read_references(opt.valid_refs, video_ids)
+    check_all_in(video_ids, references, "the validation data", opt.valid_refs)
+    criteria = [name for name in opt.early_stopping_criteria if name in METRIC_KEYS]
+    scorer = Scorer(
+        {video: references[video] for video in video_ids}, [*SCORING_METRICS, *criteria]
+    )
+    # What scoring would refuse should stop the run now, not after its first epoch.
+    scorer.score({video: references[video][0] for video in video_ids})
+    return scorer
 
 
 def _read_pretrained(opt: Namespace) -> Pretrained | None:
@@ -163,6 +171,11 @@ def _check_corpora(
         check_same_origin(trained_on(checkpoint), opt.train_from, corpus.manifest, opt.data)
     if valid and corpus.manifest and not opt.allow_tuned_videos:
         corpus.manifest.weights.refuse_tuned_videos(valid.video_ids, "-allow_tuned_videos")
+    if opt.valid_refs and not (valid and valid.video_ids):
+        raise InputError(
+            "-valid_refs needs validation videos with their ids: run onmt_preprocess with "
+            "-valid_src and -valid_tgt, and with the plugin on"
+        )
     if opt.early_stopping > 0 and not valid:
         raise InputError(f"-early_stopping needs validation data, and {opt.data} has none")
 

@@ -35,6 +35,7 @@ TRAINING_DEFAULTS = {
     "valid_batch_size": 256,
     "captions_per_video": 2,
     "dropout": [0.1],
+    "feature_dropout": 0.5,
     "label_smoothing": 0.1,
 }
 HEAD_WIDTH = 64

@@ -142,7 +142,8 @@ def _read_unchanged(
 def _from_stock_shard(shard: Dataset) -> Corpus:
     """Keep one copy of the features that a stock shard repeats for every caption."""
     numbers: dict[bytes, int] = {}
-    videos, video_of_caption = [], []
+    videos: list[np.ndarray] = []
+    video_of_caption = []
     for example in shard.examples:
         features = example.src.flatten(1).float().numpy()
         video_of_caption.append(numbers.setdefault(features.tobytes(), len(numbers)))

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from onmt.models import NMTModel
 from onmt.utils import Statistics, build_report_manager
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from onmt_clip4cap.devices import mixed_precision
@@ -28,6 +28,7 @@ from onmt_clip4cap.torch_files import save_torch_file
 from onmt_clip4cap.training.averaging import MovingAverage
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import first_not_finite, make_checkpoint
+from onmt_clip4cap.training.losses import build_loss
 from onmt_clip4cap.training.optimizer import Optimizer
 from onmt_clip4cap.training.validation import (
     CaptionScoring,
@@ -51,7 +52,7 @@ class Trainer:
     opt: Namespace
     fields: dict[str, Any]
     manifest: Manifest | None
-    loss: nn.Module  # with the model as ``loss.model``
+    model: NMTModel
     plan: BatchPlan
     valid: Examples | None
     caption_scoring: CaptionScoring | None
@@ -61,7 +62,8 @@ class Trainer:
     history: list[Validation] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        opt, self.model = self.opt, self.loss.model
+        opt = self.opt
+        self.loss = build_loss(self.model, self.fields, opt).to(self.device)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.optimizer = Optimizer(self.model, opt, scaler)
         self.average = MovingAverage(self.model, opt.average_decay)
@@ -118,7 +120,7 @@ class Trainer:
             else:
                 self.model.update_dropout(opt.dropout[now])
 
-    def _take_step(self, loss: nn.Module, batches: list[np.ndarray]) -> Statistics:
+    def _take_step(self, loss: Any, batches: list[np.ndarray]) -> Statistics:
         """Update the weights from this process's share of the batches."""
         examples, rank, world_size = self.plan.examples, self.process.rank, self.process.world_size
         captions = np.concatenate(batches)

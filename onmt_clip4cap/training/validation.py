@@ -8,13 +8,11 @@ import torch
 from onmt.utils import Statistics, earlystopping
 from torch import nn
 
-from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.decoding.loading import LoadedModel
 from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import mixed_precision
-from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.names import METRIC_KEYS
-from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Examples
 from onmt_clip4cap.training.losses import Clip4CapLoss, build_loss
@@ -67,18 +65,6 @@ def perplexity(
     loss = build_loss(loaded.model, loaded.fields, loaded.opt).to(device).eval()
     with torch.no_grad(), mixed_precision(device, dtype):
         return Statistics(*measure_loss(loss, examples, batch_size)).ppl()
-
-
-def references_for(video_ids: Sequence[str], path: str) -> dict[str, list[str]]:
-    """Read the validation videos' references from an annotation file."""
-    if not video_ids:
-        raise InputError(
-            "-valid_refs needs validation videos with their ids: run onmt_preprocess with "
-            "-valid_src and -valid_tgt, and with the plugin on"
-        )
-    references = read_references(path, video_ids)
-    check_all_in(video_ids, references, "the validation data", path)
-    return {video: references[video] for video in video_ids}
 
 
 @dataclass(frozen=True)
