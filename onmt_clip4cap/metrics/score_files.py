@@ -66,8 +66,7 @@ def check_is_no_input(output: PathLike, inputs: Iterable[PathLike | None]) -> No
 
 def _is_a_split(videos: set[str], known: Collection[str], references: Path) -> bool:
     """Tell whether these are a standard split, by any of its ids, or one that the file marks."""
-    folder = references if references.is_dir() else references.parent
-    other_ids = msrvtt.other_ids(videos) or msvd.other_ids(known, [folder])
+    other_ids = msrvtt.other_ids(videos) or msvd.other_ids(known, [references])
     for prefix, numbers in _STANDARD_SPLITS:
         if {f"{prefix}{number}" for number in numbers} in (videos, set(map(other_ids.get, videos))):
             return True
