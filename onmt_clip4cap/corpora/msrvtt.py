@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 SPLIT_CHOICES = ("6k", "7k", "9k", "10k")
 STANDARD_SPLIT = SPLIT_CHOICES[0]
 
-_FIRST_VAL_AND_TEST_VIDEOS = (6513, 7010)
+VAL_NUMBERS, TEST_NUMBERS = range(6513, 7010), range(7010, 10000)  # of the standard split
 _TEST_LIST, _TRAIN_LIST = "MSRVTT_JSFUSION_test.csv", "MSRVTT_train.9k.csv"
 _LIST_NAMES = (_TEST_LIST, _TRAIN_LIST, "MSRVTT_train.7k.csv")
 
@@ -102,7 +102,7 @@ def _standard_splits(corpus: Corpus, source: str) -> Splits:
         if video in corpus.split_labels:
             split = corpus.labelled_split(video, source)
         elif number := other_ids([video]).get(video):  # merged copies may lack the split
-            split = SPLITS[bisect(_FIRST_VAL_AND_TEST_VIDEOS, int(number))]
+            split = SPLITS[bisect([VAL_NUMBERS.start, TEST_NUMBERS.start], int(number))]
         else:
             raise InputError(
                 f"{source}: {video} has no split, and is not one of MSR-VTT's video0 to "

@@ -25,11 +25,12 @@ logger = logging.getLogger(__name__)
 
 ID_CHOICES = ("youtube", "vid")
 
+VAL_NUMBERS, TEST_NUMBERS = range(1201, 1301), range(1301, 1971)
 # Each split's vidN numbers, and the CRC-32 of its YouTube ids, sorted and joined by spaces.
 _STANDARD_SPLITS = {
     "train": (range(1, 1201), 0xA05151A0),
-    "val": (range(1201, 1301), 0xA699BED5),
-    "test": (range(1301, 1971), 0xE139E17E),
+    "val": (VAL_NUMBERS, 0xA699BED5),
+    "test": (TEST_NUMBERS, 0xE139E17E),
 }
 _VID = re.compile(r"vid([0-9]{1,4})")
 _YOUTUBE_ID = re.compile(r"[\w-]{11}_\d+_\d+")

@@ -16,12 +16,11 @@ from onmt_clip4cap.metrics.scoring import Scorer, Scores, check_all_in
 
 logger = logging.getLogger(__name__)
 
-# The validation and test splits of MSR-VTT and MSVD.
 _STANDARD_SPLITS = (
-    ("video", range(6513, 7010)),
-    ("video", range(7010, 10000)),
-    ("vid", range(1201, 1301)),
-    ("vid", range(1301, 1971)),
+    ("video", msrvtt.VAL_NUMBERS),
+    ("video", msrvtt.TEST_NUMBERS),
+    ("vid", msvd.VAL_NUMBERS),
+    ("vid", msvd.TEST_NUMBERS),
 )
 
 

@@ -1,0 +1,25 @@
+import pytest
+from toy import shell
+
+HEAVY = ["torch", "onmt", "pandas", "open_clip", "matplotlib"]
+
+
+def imported_by(code):
+    modules = shell(f'python -c "{code}; import sys; print(*sys.modules)"').stdout.split()
+    return [name for name in HEAVY if name in modules]
+
+
+def test_help_imports_nothing_heavy():
+    assert imported_by("from onmt_clip4cap.cli.main import *; build_parser().format_help()") == []
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        ("metrics.score_files selection.vote_files selection.curves decoding.run_stops", "torch"),
+        ("extractors.extraction extractors.vtm.training", "onmt"),
+    ],
+)
+def test_imports_point_one_way(modules, absent):
+    code = "; ".join(f"import onmt_clip4cap.{module}" for module in modules.split())
+    assert absent not in imported_by(code)
