@@ -23,7 +23,7 @@ from onmt_clip4cap.files import PathLike
 SEEK_COST_FRAMES = 15  # opening the file once more takes about as long as decoding this many
 # Each seek of one ffmpeg has a decoder of its own, so these bound its memory.
 MAX_SEEKS_AT_ONCE = 20
-MAX_PIXELS_AT_ONCE = 5 * 1920 * 1080
+MAX_PIXELS_AT_ONCE = 3 * 1920 * 1080
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ def extract(
     if not 0 <= share.rank < share.world_size:
         raise InputError(f"there is no share {share.rank} of {share.world_size}; count from 0")
     videos = list(find_videos(sources).values())[share.rank :: share.world_size]
+    if share.world_size > 1:
+        logger.info("Share %d of %d has %d videos", share.rank, share.world_size, len(videos))
     require_ffmpeg()
     encoder = VideoEncoder(backbone, vtm, sampling, hardware)
     record_manifest(folder, encoder.manifest)
