@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-import torch
 from torch import Tensor, nn
 
 from onmt_clip4cap.model.layers import (
@@ -55,19 +54,6 @@ class Clip4CapEncoder(nn.Module):
         return cls(
             settings, opt.enc_layers, opt.feat_vec_size, opt.frame_positions, opt.feature_dropout
         )
-
-    @torch.no_grad()
-    def standardize_input(self, features: Tensor) -> None:
-        """Start the input's LayerNorm so that it standardises ``(n_frames, feature_dim)`` features.
-
-        CLIP's features share a large mean. Dropping values of it adds noise that would drown the
-        differences between videos that look alike.
-        """
-        norm = self.feature_norm
-        normalized = nn.functional.layer_norm(features, norm.normalized_shape, eps=norm.eps)
-        variance, mean = torch.var_mean(normalized, dim=0, correction=0)
-        norm.weight.copy_((variance + 0.01).rsqrt())
-        norm.bias.copy_(-mean * norm.weight)
 
     def encode(self, features: Tensor, by_video: Packing) -> Tensor:
         """Turn packed ``(n_frames, feature_dim)`` features into ``(n_frames, width)``."""

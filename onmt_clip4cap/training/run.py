@@ -59,11 +59,10 @@ def _build_trainer(
     plan = _plan_batches(opt, Examples(corpus, vocabulary, opt, device), corpora, process)
     steps_per_epoch = math.ceil(len(plan.epoch(0)) / max(opt.accum_count))
     settings.settle_length(steps_per_epoch, resumed["training_step"] - 1 if resumed else 0)
+    settings.settle_feature_dropout(plan.examples.some_frames())
 
     torch.manual_seed(opt.seed)
     model = build_model(opt, fields, checkpoint)
-    if is_clip4cap(opt) and opt.feature_dropout and not checkpoint:
-        model.encoder.standardize_input(plan.examples.some_frames())
     if pretrained:
         pretrained.load_into(model)
     dtype = _choose_dtype(opt.model_dtype, device)
@@ -195,7 +194,7 @@ def _log_plan(
         f"{opt.encoder_type} encoder and {opt.decoder_type} decoder, {opt.enc_layers} + "
         f"{opt.dec_layers} layers, {opt.dec_rnn_size} wide, {n_parameters} parameters",
         f"{opt.train_steps} steps of {opt.optim} at rate {opt.learning_rate:g}, batch "
-        f"{opt.batch_size}, seed {opt.seed}, on {hardware}",
+        f"{opt.batch_size}, feature dropout {opt.feature_dropout:g}, seed {opt.seed}, on {hardware}",
     ]
     for line in lines:
         logger.info(line)

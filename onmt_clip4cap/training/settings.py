@@ -8,6 +8,8 @@ from typing import Any
 
 from onmt import opts
 from onmt.utils.parse import ArgumentParser
+from torch import Tensor
+from torch.nn.functional import layer_norm
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.metrics.names import METRIC_KEYS
@@ -35,12 +37,12 @@ TRAINING_DEFAULTS = {
     "valid_batch_size": 256,
     "captions_per_video": 2,
     "dropout": [0.1],
-    "feature_dropout": 0.5,
     "label_smoothing": 0.1,
 }
 HEAD_WIDTH = 64
-EPOCHS, MIN_STEPS, MIN_STEPS_BETWEEN_VALIDATIONS = 8, 300, 100
+EPOCHS, MIN_STEPS, MIN_STEPS_BETWEEN_VALIDATIONS = 4, 300, 100
 WARMUP_SHARE = 0.1
+FEATURE_NOISE_TO_SIGNAL = 2
 RATE_AT_WIDTH_256, PRETRAINED_RATE = 1e-3, 1e-4
 
 OPTIMIZER_OPTIONS = [
@@ -192,6 +194,18 @@ class Settings:
             self.default(warmup_steps=math.ceil(WARMUP_SHARE * opt.train_steps))
         if opt.decay_method == "linear" and opt.train_steps < 1:
             raise InputError("-decay_method linear needs -train_steps of 1 or more")
+
+    def settle_feature_dropout(self, frames: Tensor) -> None:
+        """Fit the dropout on the input to how much ``(n_frames, dim)`` features differ.
+
+        Normalised features have a mean square of 1, so a rate p adds noise of variance
+        p / (1 - p). Most of that square is a mean that all frames share: a fixed rate would
+        drown the differences between videos that look alike.
+        """
+        if is_clip4cap(self.opt):
+            signal = layer_norm(frames, frames.shape[1:], eps=1e-12).var(dim=0, correction=0).mean()
+            noise = FEATURE_NOISE_TO_SIGNAL * signal.item()
+            self.default(feature_dropout=round(noise / (1 + noise), 1))
 
     def _check_ranges(self) -> None:
         opt = self.opt

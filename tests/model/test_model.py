@@ -53,12 +53,3 @@ def test_dropout_drops_its_share_everywhere_and_keeps_the_mean(rate):
     kept = Dropout(rate)(torch.ones(100_001, 4))
     assert (kept == 0).float().mean(dim=0).tolist() == pytest.approx([rate] * 4, abs=0.01)
     assert kept.mean().item() == pytest.approx(1, abs=0.01)
-
-
-def test_the_input_can_start_standardised_for_features_that_look_alike():
-    encoder = random_model(0).encoder
-    features = 3 * torch.randn(DIM) + torch.randn(500, DIM)
-    encoder.standardize_input(features)
-    normalized = encoder.feature_norm(features)
-    assert normalized.mean(dim=0).abs().max() < 1e-4
-    assert normalized.std(dim=0).tolist() == pytest.approx([0.9] * DIM, abs=0.1)

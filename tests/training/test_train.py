@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from toy import (
@@ -38,6 +39,18 @@ def test_the_defaults_learn_with_no_tuning():
     opt = load_checkpoint("model_step_300.pt")["opt"]
     assert (opt.enc_layers, opt.dec_layers, opt.max_frames, opt.feat_vec_size) == (1, 3, 20, 16)
     assert (opt.optim, opt.decay_method, opt.warmup_steps) == ("adamw", "linear", 30)
+
+
+def test_features_that_look_alike_get_less_dropout():
+    def default_rate():
+        onmt("preprocess", f"{PREPROCESS} -overwrite")
+        train(f"{TINY} -train_steps 1")
+        return load_checkpoint("model_step_1.pt")["opt"].feature_dropout
+
+    assert default_rate() >= 0.4
+    for path in Path("features").glob("*.npy"):
+        np.save(path, np.load(path) + 10 * np.arange(16))
+    assert default_rate() == 0
 
 
 def test_a_given_option_wins_even_at_its_stock_default_or_from_a_config_file():
