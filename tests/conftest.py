@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,3 +51,23 @@ def project(trained_toy, tmp_path, monkeypatch):
     """Work in a copy of the toy task, prepared and trained with words and with word pieces."""
     monkeypatch.chdir(shutil.copytree(trained_toy, tmp_path / "project"))
     return Path.cwd()
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """The backbone name of a small CLIP with random weights."""
+    from pretrained_files import write_clip
+
+    return write_clip(tmp_path_factory.mktemp("clip") / "tiny", seed=0)
+
+
+@pytest.fixture(scope="session")
+def other_clip(tmp_path_factory):
+    from pretrained_files import write_clip
+
+    return write_clip(tmp_path_factory.mktemp("clip") / "other", seed=1)
+
+
+@pytest.fixture(autouse=True)
+def gloo_on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")

@@ -1,8 +1,27 @@
-"""Small random tensors under the names that UniVL and BERT use."""
+"""Small random weights in the layouts of CLIP, UniVL and BERT."""
+
+import json
 
 import torch
+from safetensors.torch import save_file
 
 WIDTH, WIDE, N_TOKENS = 8, 12, 15
+TINY_CLIP = {
+    "embed_dim": 16,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": 32, "layers": 2, "width": 32, "head_width": 16, "patch_size": 8},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2},
+}
+
+
+def write_clip(folder, seed):
+    import open_clip
+
+    torch.manual_seed(seed)
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY_CLIP}))
+    save_file(open_clip.CLIP(**TINY_CLIP).state_dict(), folder / "open_clip_model.safetensors")
+    return f"local-dir:{folder}"
 
 
 def module(name, *shape):
