@@ -41,6 +41,7 @@ def trained_toy(tmp_path_factory):
         toy.onmt("preprocess", toy.PREPROCESS)
         toy.onmt("preprocess", f"{toy.PREPROCESS} -save_data pieces -wordpiece vocab.txt")
         options = f"{toy.TINY} -train_steps 150 -learning_rate 0.005 -valid_steps 50"
+        options += " -feature_dropout 0.1"
         toy.onmt("train", f"-data data -save_model words {options} -valid_refs val.refs.json")
         toy.onmt("train", f"-data pieces -save_model pieces {options}")
     return folder

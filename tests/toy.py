@@ -17,10 +17,10 @@ from onmt_clip4cap.features import MANIFEST_NAME, Manifest, Sampling, Weights, w
 from onmt_clip4cap.model.building import build_clip4cap_model, checkpoint_weights
 from onmt_clip4cap.training.checkpoints import load_checkpoint
 
-ANIMALS, ACTIONS, DIM = ["cat", "dog", "zebra"], ["runs", "eats some grass"], 16
+ANIMALS, ACTIONS, DIM = ["cat", "dog", "zebra"], ["runs", "eats some grass"], 64
 TINY = "-encoder_type clip4cap -decoder_type clip4cap -rnn_size 32 -heads 2 -dec_layers 2"
 TINY += " -batch_size 16 -model_dtype fp32 -seed 1"
-STOCK = "-model_type vec -feat_vec_size 16 -rnn_size 32 -word_vec_size 32 -layers 1 -batch_size 16"
+STOCK = "-model_type vec -feat_vec_size 64 -rnn_size 32 -word_vec_size 32 -layers 1 -batch_size 16"
 STOCK += " -optim adam -learning_rate 0.01 -seed 1"
 STOCK_RNN = f"{STOCK} -encoder_type brnn"
 STOCK_TRANSFORMER = f"{STOCK} -encoder_type transformer -decoder_type transformer -heads 2"

@@ -15,7 +15,13 @@ from onmt.utils.parse import ArgumentParser
 
 from onmt_clip4cap.decoding.beam_search import Hypothesis
 from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble
-from onmt_clip4cap.decoding.translator import BATCH_SIZE, CaptionTranslator
+from onmt_clip4cap.decoding.translator import (
+    ALPHA,
+    BATCH_SIZE,
+    LENGTH_PENALTY,
+    CaptionTranslator,
+    is_all_clip4cap,
+)
 from onmt_clip4cap.devices import choose_device, fastest_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import locate_features, read_names
@@ -37,6 +43,8 @@ class FileTranslator(CaptionTranslator):
         _check_options(opt)
         device = choose_device(f"cuda:{opt.gpu}" if opt.gpu >= 0 else "cpu")
         loaded = load_ensemble(opt.models, device, opt.avg_raw_probs)
+        if is_all_clip4cap(loaded.model):
+            _apply_clip4cap_defaults(opt)
         scorer = GNMTGlobalScorer.from_opt(opt)
         with host_checks():
             self = cls.from_opt(loaded.model, loaded.fields, opt, loaded.opt, scorer, **kwargs)
@@ -151,13 +159,21 @@ def translate(opt: Namespace) -> None:
     """Caption ``opt.src``. ``opt.output`` is replaced only once every video is done."""
     captions = io.StringIO()
     translator = FileTranslator.load(opt, out_file=captions, logger=logger)
-    is_open = vars(opt).get("unset", {}).get("batch_size") == opt.batch_size
-    batch_size = BATCH_SIZE if is_open and translator.is_clip4cap else opt.batch_size
     with written_aside(opt.output) as output:
         translator.translate(
-            opt.src, opt.tgt, opt.src_dir, batch_size, opt.batch_type, opt.attn_debug
+            opt.src, opt.tgt, opt.src_dir, opt.batch_size, opt.batch_type, opt.attn_debug
         )
         output.write(captions.getvalue().encode())
+
+
+def _apply_clip4cap_defaults(opt: Namespace) -> None:
+    unset = {name for name, x in vars(opt).get("unset", {}).items() if getattr(opt, name) == x}
+    if "batch_size" in unset:
+        opt.batch_size = BATCH_SIZE
+    if "length_penalty" in unset:
+        opt.length_penalty = LENGTH_PENALTY
+    if "alpha" in unset and opt.length_penalty == LENGTH_PENALTY:
+        opt.alpha = ALPHA
 
 
 def _lines(source: Lines) -> list[str]:

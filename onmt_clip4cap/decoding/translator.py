@@ -19,6 +19,17 @@ from onmt_clip4cap.model.decoder import Clip4CapDecoder
 from onmt_clip4cap.model.vocabulary import Vocabulary
 
 BATCH_SIZE = 128  # videos
+# For clip4cap models. Without a penalty, beam search favours captions that say too little.
+LENGTH_PENALTY, ALPHA = "wu", 1.0
+
+
+def members_of(model: NMTModel) -> list[NMTModel]:
+    """Return an ensemble's models, or the one model."""
+    return list(getattr(model, "models", [model]))
+
+
+def is_all_clip4cap(model: NMTModel) -> bool:
+    return all(isinstance(member.decoder, Clip4CapDecoder) for member in members_of(model))
 
 
 class CaptionTranslator(Translator):
@@ -31,9 +42,9 @@ class CaptionTranslator(Translator):
     def __init__(self, model: NMTModel, fields: dict[str, Any], *args: Any, **kwargs: Any):
         super().__init__(model, fields, *args, **kwargs)
         self.vocabulary = vocabulary = Vocabulary(fields)
-        self.members = list(getattr(model, "models", [model]))
+        self.members = members_of(model)
         ours = [x.decoder for x in self.members if isinstance(x.decoder, Clip4CapDecoder)]
-        self.is_clip4cap = len(ours) == len(self.members)
+        self.is_clip4cap = is_all_clip4cap(model)
         self.dtype = torch.float32
         self.max_tokens = min((x.positions.table.num_embeddings for x in ours), default=None)
         self.max_length: int = min(self.max_length, self.max_tokens or self.max_length)
@@ -55,7 +66,9 @@ class CaptionTranslator(Translator):
             global_scorer=scorer,
             **{"beam_size": Evaluation.beam_size} | options,
         )
-        translator.dtype = dtype if translator.is_clip4cap else torch.float32
+        if translator.is_clip4cap:
+            translator.dtype = dtype
+            translator.global_scorer = GNMTGlobalScorer(ALPHA, 0, LENGTH_PENALTY, "none")
         return translator
 
     def best_captions(self, videos: Sequence[Tensor]) -> list[str]:

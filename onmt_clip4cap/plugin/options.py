@@ -103,7 +103,8 @@ def add_train_options(parser: ArgumentParser) -> None:
 
 
 def add_translate_options(parser: ArgumentParser) -> None:
-    _add_leak_option(parser.add_argument_group(TITLE))
+    defaults = "clip4cap models default to -length_penalty wu -alpha 1 -batch_size 128."
+    _add_leak_option(parser.add_argument_group(TITLE, defaults))
 
 
 ADDITIONS = {

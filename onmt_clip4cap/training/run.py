@@ -194,7 +194,8 @@ def _log_plan(
         f"{opt.encoder_type} encoder and {opt.decoder_type} decoder, {opt.enc_layers} + "
         f"{opt.dec_layers} layers, {opt.dec_rnn_size} wide, {n_parameters} parameters",
         f"{opt.train_steps} steps of {opt.optim} at rate {opt.learning_rate:g}, batch "
-        f"{opt.batch_size}, feature dropout {opt.feature_dropout:g}, seed {opt.seed}, on {hardware}",
+        f"{opt.batch_size}, feature dropout {opt.feature_dropout:g}, seed {opt.seed}",
+        f"Computing on {hardware}",
     ]
     for line in lines:
         logger.info(line)

@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,19 @@ def test_n_best_lists_are_distinct_and_best_first():
     captions = translate("-model pieces_step_150.pt -n_best 3")
     assert captions[::3] == lines("val.best")
     assert captions[1::3] == ["the" + caption[1:] for caption in lines("val.best")]
+
+
+def test_clip4cap_models_default_to_a_length_penalty_that_the_user_can_change():
+    def scores(options):
+        opt = _get_parser().parse_args(f"{TRANSLATE} -model words_step_150.pt -fp32 {options}")
+        translator = build_translator(opt, report_score=False, out_file=io.StringIO())
+        return [best[0] for best in translator.translate("val.videos", src_dir="features")[0]]
+
+    # The length counts the start and end tokens.
+    penalties = [(5 + len(caption.split()) + 2) / 6 for caption in lines("val.best")]
+    plain = np.array(scores("-length_penalty none"))
+    assert scores("") == pytest.approx(plain / penalties)
+    assert scores("-alpha 0.5") == pytest.approx(plain / np.sqrt(penalties))
 
 
 def test_sampling_varies_with_the_seed_and_repeats_with_it():

@@ -37,7 +37,7 @@ def test_the_defaults_learn_with_no_tuning():
     train(f"{TYPES} -rnn_size 64 -batch_size 16")
     assert translate("-model model_step_300.pt") == lines("val.best")
     opt = load_checkpoint("model_step_300.pt")["opt"]
-    assert (opt.enc_layers, opt.dec_layers, opt.max_frames, opt.feat_vec_size) == (1, 3, 20, 16)
+    assert (opt.enc_layers, opt.dec_layers, opt.max_frames, opt.feat_vec_size) == (1, 3, 20, 64)
     assert (opt.optim, opt.decay_method, opt.warmup_steps) == ("adamw", "linear", 30)
 
 
@@ -49,7 +49,7 @@ def test_features_that_look_alike_get_less_dropout():
 
     assert default_rate() >= 0.4
     for path in Path("features").glob("*.npy"):
-        np.save(path, np.load(path) + 10 * np.arange(16))
+        np.save(path, np.load(path) + 10 * np.arange(64))
     assert default_rate() == 0
 
 
@@ -160,7 +160,7 @@ def test_validating_on_videos_that_tuned_the_features_needs_an_option():
     [
         (f"{TINY} -data absent", "absent.vocab.pt: No such file"),
         (f"{TINY} -heads 5", "-heads 5 does not divide"),
-        (f"{TINY} -feat_vec_size 512", "-feat_vec_size is 512, but a feature file of data has 16"),
+        (f"{TINY} -feat_vec_size 512", "-feat_vec_size is 512, but a feature file of data has 64"),
         (f"{TINY} -decoder_type transformer", "give both"),
         (f"{TINY} -valid_refs train.refs.json", "6 of the 6 .* not in train.refs.json"),
         (f"{TINY} -early_stopping_criteria cider", "with -valid_refs"),
