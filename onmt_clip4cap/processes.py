@@ -1,5 +1,6 @@
 """The group of processes that share one training job, as ``torchrun`` describes it."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,4 +39,8 @@ def process_group(device: torch.device, backend: str | None = None) -> Iterator[
     dist.init_process_group(backend or ("nccl" if device.type == "cuda" else "gloo"))
     yield process
     # Not on errors: a process that waits here for its peers would hide its own failure.
+    # A process that exits right after an exchange can abort, because gloo's threads are still
+    # freeing its tensors, and that would end the main process in the middle of its last save.
+    dist.barrier()
+    gc.collect()  # a discarded DistributedDataParallel keeps the group's threads alive
     dist.destroy_process_group()
