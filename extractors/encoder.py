@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from onmt_clip4cap.devices import choose_device, fastest_dtype
+from onmt_clip4cap.devices import choose_device, choose_dtype
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.programs import VideoError
@@ -106,7 +106,7 @@ class VideoEncoder:
 def device_and_dtype(hardware: Hardware) -> tuple[torch.device, torch.dtype]:
     """Resolve ``auto`` in the user's choices."""
     device = choose_device(hardware.device)
-    return device, fastest_dtype(device) if hardware.precision == "auto" else torch.float32
+    return device, choose_dtype(hardware.precision, device)
 
 
 @dataclass

@@ -6,6 +6,8 @@ import torch
 
 from onmt_clip4cap.errors import InputError
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
 
 def choose_device(name: str = "auto") -> torch.device:
     """Return the named device; for ``auto``, this process's GPU if there is one, else the CPU."""
@@ -19,6 +21,11 @@ def choose_device(name: str = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= n_gpus:
         raise InputError(f"cannot use {device}: this machine has {n_gpus} usable GPUs")
     return device
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Return the named precision; for ``auto``, the device's fastest."""
+    return DTYPES.get(name) or fastest_dtype(device)
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

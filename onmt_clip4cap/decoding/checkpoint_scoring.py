@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from onmt_clip4cap import __version__
-from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.cleaning import clean
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.decoding.settings import Evaluation, Split
@@ -15,7 +14,8 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
 from onmt_clip4cap.files import write_text
-from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.metrics.score_files import references_of
+from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.stops import PERPLEXITY
 
 
@@ -26,9 +26,7 @@ class CheckpointScorer:
         videos = list(dict.fromkeys(read_video_ids(split.videos)))
         if not videos:
             raise InputError(f"{split.videos} lists no videos")
-        references = read_references(split.references, videos)
-        check_all_in(videos, references, split.videos, split.references)
-        self._references = {video: references[video] for video in videos}
+        self._references = references_of(videos, split.videos, split.references)
         self._paths = locate_features(videos, split.features, str(split.videos))
         self._evaluation, self._cache = evaluation, cache
         self._scorer = Scorer(self._references, evaluation.metrics)
@@ -57,11 +55,9 @@ class CheckpointScorer:
 
     def _caption(self, checkpoint: Path) -> dict[str, Any]:
         # Imported here, so that a rerun with nothing new does not wait for torch.
-        import torch
-
         from onmt_clip4cap.decoding.loading import load_model
         from onmt_clip4cap.decoding.translator import CaptionTranslator
-        from onmt_clip4cap.devices import choose_device, fastest_dtype
+        from onmt_clip4cap.devices import choose_device, choose_dtype
         from onmt_clip4cap.training.validation import perplexity
 
         options = self._evaluation
@@ -74,7 +70,7 @@ class CheckpointScorer:
         translator = CaptionTranslator.with_defaults(
             loaded.model,
             loaded.fields,
-            torch.float32 if options.precision == "fp32" else fastest_dtype(device),
+            choose_dtype(options.precision, device),
             beam_size=options.beam_size,
             max_length=options.max_length,
         )

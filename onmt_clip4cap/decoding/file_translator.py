@@ -26,6 +26,7 @@ from onmt_clip4cap.devices import choose_device, fastest_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import locate_features, read_names
 from onmt_clip4cap.files import written_aside
+from onmt_clip4cap.unset_options import unset_options
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ def translate(opt: Namespace) -> None:
 
 
 def _apply_clip4cap_defaults(opt: Namespace) -> None:
-    unset = {name for name, x in vars(opt).get("unset", {}).items() if getattr(opt, name) == x}
+    unset = unset_options(opt)
     if "batch_size" in unset:
         opt.batch_size = BATCH_SIZE
     if "length_penalty" in unset:

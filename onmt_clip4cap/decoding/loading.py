@@ -35,8 +35,8 @@ class LoadedModel:
         """Refuse another image model's features and, given an option to name, leaked videos."""
         manifest = common_manifest(paths)
         check_same_origin(self.manifest, self.source, manifest, paths[0].parent)
-        for known in filter(None, [self.manifest, manifest]):
-            if override:
+        if override:
+            for known in filter(None, [self.manifest, manifest]):
                 known.weights.refuse_tuned_videos(map(video_id, paths), override)
 
     def read_video(self, path: PathLike) -> Tensor:

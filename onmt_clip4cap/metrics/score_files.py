@@ -57,6 +57,13 @@ def score_file(
     return scores
 
 
+def references_of(videos: Collection[str], source: object, path: PathLike) -> dict[str, list[str]]:
+    """Read the references of just these videos, from ``source``; refuse any that have none."""
+    known = read_references(path, videos)
+    check_all_in(videos, known, source, path)
+    return {video: known[video] for video in videos}
+
+
 def check_is_no_input(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Refuse to write over a file that the same command reads."""
     if Path(output).resolve() in {Path(path).resolve() for path in inputs if path}:

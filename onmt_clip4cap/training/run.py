@@ -13,13 +13,13 @@ import torch.distributed as dist
 from onmt.models import NMTModel
 from onmt.utils.parse import ArgumentParser
 
-from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.devices import fastest_dtype
+from onmt_clip4cap.devices import choose_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
-from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.metrics.score_files import references_of
+from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.building import build_model, is_clip4cap
 from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
 from onmt_clip4cap.model.vocabulary import Vocabulary
@@ -32,8 +32,6 @@ from onmt_clip4cap.training.trainer import Trainer
 from onmt_clip4cap.training.validation import CaptionScoring
 
 logger = logging.getLogger(__name__)
-
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def train(opt: Namespace, device: torch.device, process: Process) -> None:
@@ -65,7 +63,7 @@ def _build_trainer(
     model = build_model(opt, fields, checkpoint)
     if pretrained:
         pretrained.load_into(model)
-    dtype = _choose_dtype(opt.model_dtype, device)
+    dtype = _training_dtype(opt.model_dtype, device)
 
     examples = Examples(valid, vocabulary, opt, device) if valid else None
     scoring = None
@@ -102,19 +100,16 @@ def _plan_batches(
     )
 
 
-def _choose_dtype(name: str, device: torch.device) -> torch.dtype:
+def _training_dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "fp16" and device.type == "cpu":
         return torch.float32  # as in stock OpenNMT-py
-    return DTYPES.get(name) or fastest_dtype(device)
+    return choose_dtype(name, device)
 
 
 def _build_scorer(opt: Namespace, video_ids: list[str]) -> Scorer:
-    references = read_references(opt.valid_refs, video_ids)
-    check_all_in(video_ids, references, "the validation data", opt.valid_refs)
+    references = references_of(video_ids, "the validation data", opt.valid_refs)
     criteria = [name for name in opt.early_stopping_criteria if name in METRIC_KEYS]
-    scorer = Scorer(
-        {video: references[video] for video in video_ids}, [*SCORING_METRICS, *criteria]
-    )
+    scorer = Scorer(references, [*SCORING_METRICS, *criteria])
     # What scoring would refuse should stop the run now, not after its first epoch.
     scorer.score({video: references[video][0] for video in video_ids})
     return scorer

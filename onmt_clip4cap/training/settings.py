@@ -15,6 +15,7 @@ from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.metrics.names import METRIC_KEYS
 from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.training.checkpoints import Checkpoint
+from onmt_clip4cap.unset_options import unset_options
 
 logger = logging.getLogger(__name__)
 
@@ -110,10 +111,9 @@ class Settings:
 
     def __init__(self, opt: Namespace):
         self.opt = opt
-        unset = vars(opt).pop("unset", {})
-        self._given = {
-            name for name, x in vars(opt).items() if name not in unset or unset[name] != x
-        }
+        unset = unset_options(opt)
+        vars(opt).pop("unset", None)  # it does not belong in checkpoints
+        self._given = vars(opt).keys() - unset
         self._settled = set(self._given)
 
     def default(self, **values: Any) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import reported_by
 from onmt_clip4cap.extractors.video_files import find_videos
 from onmt_clip4cap.files import write_text
 from onmt_clip4cap.metrics.names import printed_name
-from onmt_clip4cap.metrics.scoring import Scorer, check_all_in
+from onmt_clip4cap.metrics.score_files import references_of
+from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.curves import plot_curves
 from onmt_clip4cap.selection.voting import vote
 from onmt_clip4cap.selection.weak_models import Shortlist
@@ -38,10 +38,9 @@ def shortlist(args: argparse.Namespace) -> None:
 def report(args: argparse.Namespace) -> None:
     """Score single, averaged and voted captions; hypotheses come best first on validation."""
     videos = read_video_ids(args.videos)
-    references = read_references(args.refs, videos)
-    check_all_in(videos, references, args.videos, args.refs)
+    references = references_of(videos, args.videos, args.refs)
     systems = {path.stem: read_hypotheses(path, videos) for path in args.hypotheses}
-    with Scorer({video: references[video] for video in videos}, args.metrics) as scorer:
+    with Scorer(references, args.metrics) as scorer:
         singles = score_all(scorer, systems)
         averaged = scorer.score(read_hypotheses(args.averaged, videos)).overall
         curve = score_all(scorer, votes_by_size(list(systems.values()), args.vote_metrics))

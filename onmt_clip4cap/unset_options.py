@@ -1,0 +1,9 @@
+"""Which of OpenNMT-py's options the user left open, so that a better default may fill them."""
+
+from argparse import Namespace
+
+
+def unset_options(opt: Namespace) -> set[str]:
+    """Name the options that were not given, and that no caller has changed since parsing."""
+    defaults = vars(opt).get("unset", {})  # recorded by the plugin's parser
+    return {name for name, default in defaults.items() if getattr(opt, name) == default}
