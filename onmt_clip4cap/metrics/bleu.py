@@ -15,10 +15,13 @@ def bleu(comparison: Comparison) -> dict[str, Score]:
         list(map(_clipped_counts, hypotheses.ngrams, references.ngrams, comparison.matches))
     )  # (MAX_ORDER, n_hypotheses)
     proposed = np.maximum(hypotheses.lengths - ORDERS[:, None] + 1, 0)
-    counts = correct, proposed, hypotheses.lengths, _closest_reference_lengths(comparison)
-    each = _from_counts(*counts)
-    overall = _from_counts(*(count.sum(axis=-1, keepdims=True) for count in counts))
-    return {f"Bleu_{n}": Score(overall[n - 1].item(), each[n - 1]) for n in ORDERS}
+    lengths = hypotheses.lengths, _closest_reference_lengths(comparison)
+    return {f"Bleu_{n}": _score(np.vstack([*lengths, correct[:n], proposed[:n]])) for n in ORDERS}
+
+
+def _score(counts: Floats) -> Score:
+    overall = _from_counts(counts.sum(axis=1, keepdims=True)).item()
+    return Score(overall, _from_counts(counts), counts, _from_counts)
 
 
 def _clipped_counts(ours: NgramCounts, theirs: NgramCounts, matches: Matches) -> np.ndarray:
@@ -38,10 +41,10 @@ def _closest_reference_lengths(comparison: Comparison) -> Integers:
     return lengths + np.where(is_longer, distance, -distance)
 
 
-def _from_counts(
-    correct: np.ndarray, proposed: Integers, length: Integers, reference_length: Integers
-) -> Floats:
-    mean_precision = _ratio(correct, proposed).cumprod(axis=0) ** (1 / ORDERS[:, None])
+def _from_counts(counts: Floats) -> Floats:
+    length, reference_length = counts[:2]
+    correct, proposed = np.split(counts[2:], 2)  # each (order, n_hypotheses)
+    mean_precision = _ratio(correct, proposed).prod(axis=0) ** (1 / len(correct))
     brevity_penalty = np.exp(np.minimum(1 - 1 / _ratio(length, reference_length), 0))
     return mean_precision * brevity_penalty
 

@@ -159,14 +159,25 @@ class Comparison:
 
 
 class Score(NamedTuple):
-    """One metric's value for all hypotheses together, and ``(n_hypotheses,)`` for each."""
+    """One metric's value for all hypotheses together, and ``(n_hypotheses,)`` for each.
+
+    Attributes:
+        counts: ``(n_counts, n_hypotheses)``, what the overall score sums over the hypotheses.
+        from_counts: Turns ``(n_counts, n)`` such sums into ``(n,)`` overall scores.
+    """
 
     overall: float
     each: Floats
+    counts: Floats
+    from_counts: Callable[[Floats], Floats]
 
     @classmethod
     def mean_of(cls, each: Floats) -> "Score":
-        return cls(float(each.mean()), each)
+        return cls(float(each.mean()), each, np.stack([each, np.ones_like(each)]), _mean)
+
+
+def _mean(sums: Floats) -> Floats:
+    return sums[0] / sums[1]
 
 
 #: A metric gives its scores under pycocoevalcap's keys.

@@ -11,8 +11,12 @@ from onmt_clip4cap.metrics.java import (
     java_version,
     pycocoevalcap_file,
 )
+from onmt_clip4cap.metrics.ngrams import Floats
 
 _SEPARATOR = " ||| "
+# METEOR's parameters for English, and its weights of exact, stem, synonym and paraphrase matches.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_MATCH_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
 
 class Meteor:
@@ -29,7 +33,7 @@ class Meteor:
         statistics = [self._statistics(*texts) for texts in comparison.texts()]
         request = _SEPARATOR.join(["EVAL", *statistics])
         *each, overall = self._java.ask(request, float, n_lines=len(statistics) + 1)
-        return {"METEOR": Score(overall, np.array(each))}
+        return {"METEOR": Score(overall, np.array(each), _counts(statistics), _from_counts)}
 
     def close(self) -> None:
         self._java.close()
@@ -42,3 +46,26 @@ class Meteor:
 
 def _numbers(line: str) -> str:
     return " ".join(str(float(number)) for number in line.split(" "))
+
+
+def _counts(statistics: list[str]) -> Floats:
+    """Reduce the jar's statistics to those that resampling needs; pairs are (ours, theirs)."""
+    columns = np.loadtxt(statistics, ndmin=2).T
+    words, function_words, matches, (chunks,), matched = np.split(columns, [2, 4, 20, 21])
+    content, function = np.tensordot(_MATCH_WEIGHTS, matches.reshape(4, 2, 2, -1), axes=1)
+    is_verbatim = (matched == words).all(axis=0) & (chunks == 1)
+    return np.vstack(
+        [
+            _DELTA * content + (1 - _DELTA) * function,
+            _DELTA * (words - function_words) + (1 - _DELTA) * function_words,
+            np.where(is_verbatim, 0, chunks),
+            matched.mean(axis=0),
+        ]
+    )
+
+
+def _from_counts(counts: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):  # no word matches: 0 / 0, which scores 0
+        precision, recall = counts[:2] / counts[2:4]
+        f_mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
+        return np.nan_to_num(f_mean * (1 - _GAMMA * (counts[4] / counts[5]) ** _BETA))

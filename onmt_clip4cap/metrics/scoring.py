@@ -1,14 +1,14 @@
 """Scoring one caption a video against references."""
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from zlib import crc32
 
 import numpy as np
 
 from onmt_clip4cap import __version__
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.metrics.comparison import Captions, Comparison
+from onmt_clip4cap.metrics.comparison import Captions, Comparison, Score
 from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.metrics.suite import MetricSuite
 
@@ -22,12 +22,14 @@ class Scores:
         per_video: For each video, its own score for each key.
         signature: What the scores depend on; compare them only where this is the same.
         n_empty: How many hypotheses have no word. They are scored like any other.
+        by_key: The same scores as arrays, in the order of ``per_video``, for resampling.
     """
 
     overall: dict[str, float]
     per_video: dict[str, dict[str, float]]
     signature: str
     n_empty: int
+    by_key: dict[str, Score] = field(repr=False, compare=False)
 
 
 class Scorer:
@@ -68,6 +70,7 @@ class Scorer:
             },
             signature=self.signature,
             n_empty=captions.texts.count(""),
+            by_key=scores,
         )
 
     def close(self) -> None:
