@@ -12,6 +12,7 @@ need_debian_package git git --version
 # pycocoevalcap, the tests' oracle, runs on Java; so do METEOR and SPICE, whose jars Maven fetches.
 need_debian_package default-jre-headless java -version
 need_debian_package maven mvn -version
+need_debian_package chromium chromium --version  # opens the report's page
 clip4cap setup spice
 
 tests/lint.sh

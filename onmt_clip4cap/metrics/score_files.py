@@ -41,20 +41,28 @@ def score_file(
         partial: Score the videos that the hypotheses have, even if that is part of a split.
     """
     captions = read_hypotheses(hypotheses, None if videos is None else read_video_ids(videos))
-    known = read_references(references, captions)
-    check_all_in(captions, known, hypotheses, references)
-    missing = [video for video in known if video not in captions]
-    if missing and not (videos or partial or _is_a_split(set(captions), known, Path(references))):
-        raise InputError(
-            f"{hypotheses} has captions for {len(captions)} of the {len(known)} videos in "
-            f"{references} (not for {listed(missing, limit=5)}), and they are not a whole split; "
-            "name the videos to score with --videos, or score just these with --partial"
-        )
-    with Scorer({video: known[video] for video in known if video in captions}, metrics) as scorer:
+    known = references_to_score(captions, hypotheses, references, bool(videos or partial))
+    with Scorer(known, metrics) as scorer:
         scores = scorer.score(captions)
     if scores.n_empty:
         logger.warning("%s: %d of %d captions are empty", hypotheses, scores.n_empty, len(captions))
     return scores
+
+
+def references_to_score(
+    videos: Collection[str], source: object, path: PathLike, partial: bool
+) -> dict[str, list[str]]:
+    """Read the references of a system's videos, which unless ``partial`` are all or one split."""
+    known = read_references(path, videos)
+    check_all_in(videos, known, source, path)
+    missing = [video for video in known if video not in videos]
+    if missing and not (partial or _is_a_split(set(videos), known, Path(path))):
+        raise InputError(
+            f"{source} has captions for {len(videos)} of the {len(known)} videos in "
+            f"{path} (not for {listed(missing, limit=5)}), and they are not a whole split; "
+            "name the videos to score with --videos, or score just these with --partial"
+        )
+    return {video: known[video] for video in known if video in videos}
 
 
 def references_of(videos: Collection[str], source: object, path: PathLike) -> dict[str, list[str]]:

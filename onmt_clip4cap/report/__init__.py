@@ -1,0 +1,1 @@
+"""One self-contained HTML page of scores, captions and frames. Never imports torch."""
