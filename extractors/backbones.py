@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.decoding import Framing
+from onmt_clip4cap.extractors.settings import Framing
 from onmt_clip4cap.extractors.towers import encode_pixels
 
 TIMM_PREFIX = "timm/"

@@ -1,40 +1,32 @@
-"""Decoding the sampled frames of one video with ffmpeg, at the size that a model takes."""
+"""Decoding the sampled frames of one video, at the size that a model takes."""
 
-import io
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, dropwhile
 from pathlib import Path
 
-import ffmpeg
+import av
 import numpy as np
-from ffmpeg.nodes import FilterableStream
 
-from onmt_clip4cap.extractors.hdr import HDR_TRANSFERS, tone_map
-from onmt_clip4cap.extractors.probing import INPUT_OPTIONS, STREAM, Video, probe
-from onmt_clip4cap.extractors.programs import Program, VideoError
-from onmt_clip4cap.extractors.sampling import (
-    TIMESTAMP_SLACK_SECONDS,
-    first_of_each_interval,
-    thin_evenly,
-)
-from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Sampling
+from onmt_clip4cap.extractors.packets import DECODER_OPTIONS, opened, read_packets
+from onmt_clip4cap.extractors.pictures import Converter
+from onmt_clip4cap.extractors.probing import Video, probe
+from onmt_clip4cap.extractors.programs import VideoError, borrowed_worker
+from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
+from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Framing, Sampling
 from onmt_clip4cap.files import PathLike
 
-SEEK_COST_FRAMES = 15  # opening the file once more takes about as long as decoding this many
-# Each seek of one ffmpeg has a decoder of its own, so these bound its memory.
-MAX_SEEKS_AT_ONCE = 20
-MAX_PIXELS_AT_ONCE = 3 * 1920 * 1080
+MAX_REORDERING = 16  # H.264 and H.265 store a frame at most this far from where it is shown
 
 
 @dataclass(frozen=True)
-class Framing:
-    """How a picture of any shape becomes a model's square input."""
+class Stretch:
+    """Frames that are decoded in one go, by their times in seconds."""
 
-    size: int
-    resize_to: int  # the side of the square that is then cropped to ``size``
-    # The side that is made ``resize_to`` long: "shortest", "longest" (padded) or "squash" (both).
-    resize_mode: str = "shortest"
-    interpolation: str = "bicubic"
+    wanted: list[float]
+    key_frame: float | None = None  # where to begin, if not at the start of the file
+    seek_to: float = 0  # safely before that key frame
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class Decoder:
     sampling: Sampling
     framing: Framing
     timeout_seconds: float = DEFAULT_HARDWARE.timeout_seconds
-    n_threads: int = 1  # of each ffmpeg
+    n_threads: int = 1  # for each video
 
     def frames(self, path: PathLike) -> Iterator[np.ndarray]:
         """Yield the sampled frames in order, or raise :class:`VideoError` naming the file."""
@@ -53,19 +45,24 @@ class Decoder:
         except VideoError as error:
             raise VideoError(f"{path}: {error}") from None
 
-    def _sample(self, video: Video) -> Iterator[np.ndarray]:
+    def _sample(self, video: Video) -> Iterable[np.ndarray]:
         sampled = first_of_each_interval(video.frame_seconds, self.sampling.frames_per_second)
         if not self.sampling.max_frames:
             return self._scan(video, len(sampled))
-        kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
-        if _is_seeking_faster(video, kept):
-            frames = list(self._seek(video, kept))
-            if len(frames) == len(kept):
-                return iter(frames)
+        if video.has_exact_times:
+            kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
+            if len(frames := self._pick(video, kept)) == len(kept):
+                return frames
         frames, n_found = self._scan_and_thin(video, len(sampled))
-        if n_found != len(sampled):  # some stored frames are never shown, or their times jump
+        if n_found != len(sampled):  # some stored frames are never shown
             frames, _ = self._scan_and_thin(video, n_found)
-        return iter(frames)
+        return frames
+
+    def _pick(self, video: Video, indices: np.ndarray) -> list[np.ndarray]:
+        """Return these frames of the video, or fewer if some cannot be decoded."""
+        stretches = plan_stretches(video, indices)
+        with borrowed_worker() as worker:
+            return list(worker.call(self.timeout_seconds, _picked, self, video.url, stretches))
 
     def _scan_and_thin(self, video: Video, n_expected: int) -> tuple[list[np.ndarray], int]:
         kept = set(thin_evenly(n_expected, self.sampling.max_frames).tolist())
@@ -77,94 +74,107 @@ class Decoder:
 
     def _scan(self, video: Video, n_expected: int) -> Iterator[np.ndarray]:
         """Decode the whole video, and yield the first frame of each interval."""
-        now, last = (
-            f"floor(({time}-start_t+{TIMESTAMP_SLACK_SECONDS})*{self.sampling.frames_per_second})"
-            for time in ("t", "prev_selected_t")
-        )
-        sampled = _open(video, self.n_threads).filter(
-            "select", f"isnan(prev_selected_t)+gt({now},{last})"
-        )
         n_found = 0
-        with self._start(video, sampled) as program:
-            for frame in self._read(video, program, limit=2 * len(video.frame_seconds)):
+        with borrowed_worker() as worker:
+            for frame in worker.call(self.timeout_seconds, _scanned, self, video.url):
                 n_found += 1
                 yield frame
-        if n_found == 0 or (program.messages and n_found < 0.9 * n_expected - 1):
+            messages = worker.messages
+        if n_found == 0 or (messages and n_found < 0.9 * n_expected - 1):
             raise VideoError(
                 f"it is damaged: {n_found} of its {n_expected} sampled frames could be decoded "
-                f"({program.messages or 'ffmpeg gave no reason'})"
+                f"({messages or 'FFmpeg gave no reason'})"
             )
 
-    def _seek(self, video: Video, indices: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield these frames of the video, decoding only from the key frame before each."""
-        at_once = np.clip(MAX_PIXELS_AT_ONCE // video.n_pixels, 1, MAX_SEEKS_AT_ONCE)
-        for start in range(0, len(indices), at_once):
-            stills = [
-                _still(video, index, self.n_threads) for index in indices[start : start + at_once]
-            ]
-            with self._start(video, ffmpeg.concat(*stills).setpts("N/TB")) as program:
-                yield from self._read(video, program, limit=len(stills))
 
-    def _start(self, video: Video, frames: FilterableStream) -> Program:
-        # The option that stops ffmpeg from repeating frames got its present name in 5.1.
-        pacing = "fps_mode" if video.libavformat >= (59, 27) else "vsync"
-        pixel_format = "rgb48" if video.transfer in HDR_TRANSFERS else "rgb24"
-        output = _to_rgb(frames, self.framing, pixel_format).output(
-            "pipe:", format="rawvideo", pix_fmt=pixel_format, threads=1, **{pacing: "passthrough"}
-        )
-        command = ["ffmpeg", "-nostdin", "-v", "error", "-filter_complex_threads", "1"]
-        return Program(output.compile(command), self.timeout_seconds)
-
-    def _read(self, video: Video, program: Program, limit: int) -> Iterator[np.ndarray]:
-        size, is_hdr = self.framing.size, video.transfer in HDR_TRANSFERS
-        output = io.BufferedReader(program)
-        for _ in range(limit + 1):
-            frame = np.empty((size, size, 3), np.uint16 if is_hdr else np.uint8)
-            if output.readinto(frame.data) < frame.nbytes:
-                return
-            yield tone_map(frame, video.transfer) if is_hdr else frame
-        raise VideoError("ffmpeg gave more frames than the file holds")
+def plan_stretches(video: Video, indices: np.ndarray) -> list[Stretch]:
+    """Group the wanted frames, to jump ahead wherever the next one's key frame is far enough."""
+    seconds = video.frame_seconds
+    stretches: list[Stretch] = []
+    reached = 0
+    for index, key in zip(indices, video.key_frame_before[indices], strict=True):
+        if key > reached + MAX_REORDERING:
+            stretches.append(Stretch([], seconds[key], seconds[key - MAX_REORDERING]))
+        elif not stretches:
+            stretches.append(Stretch([]))
+        stretches[-1].wanted.append(seconds[index])
+        reached = index
+    return stretches
 
 
-def _is_seeking_faster(video: Video, wanted: np.ndarray) -> bool:
-    cost = (wanted - video.key_frame_before[wanted] + SEEK_COST_FRAMES).sum()
-    return video.has_exact_seeking and cost < len(video.frame_seconds)
+# What follows runs in a worker.
 
 
-def _open(video: Video, n_threads: int, **options: object) -> FilterableStream:
-    return ffmpeg.input(video.url, **INPUT_OPTIONS, threads=n_threads, **options)[STREAM]
+def _scanned(decoder: Decoder, url: str) -> Iterator[np.ndarray]:
+    with opened(url, av.logging.ERROR) as (container, stream):
+        convert = _start(decoder, stream)
+        first, now, last_interval = None, 0, -1.0
+        for frame in _decoded(stream, read_packets(container, stream)):
+            stamp = frame.dts if frame.pts is None else frame.pts
+            now = now + frame.duration if stamp is None else stamp
+            first = now if first is None else first
+            elapsed_seconds = (now - first) * float(stream.time_base or 0)
+            interval = interval_of(elapsed_seconds, decoder.sampling.frames_per_second)
+            if interval > last_interval:
+                last_interval = interval
+                yield convert(frame)
 
 
-def _still(video: Video, index: int, n_threads: int) -> FilterableStream:
-    """Open a video for its ``index``-th frame alone; if that is damaged, for no frame."""
-    if index == 0:
-        return _open(video, n_threads).trim(end_frame=1)
-    # Aim between the frame and its key frame. Asked for a frame just before the next key frame,
-    # MP4's reader can start from that one, and so miss it.
-    aim = video.frame_seconds[(video.key_frame_before[index] + index) // 2]
-    frames = _open(video, n_threads, seek_timestamp=1, ss=_just_before(aim))
-    shown = map(_just_before, video.frame_seconds[index : index + 2] - aim)
-    return frames.trim(**dict(zip(("start", "end"), shown, strict=False))).trim(end_frame=1)
+def _picked(decoder: Decoder, url: str, stretches: list[Stretch]) -> Iterator[np.ndarray]:
+    with opened(url, av.logging.ERROR) as (container, stream):
+        convert, tick_seconds = _start(decoder, stream), float(stream.time_base or 0)
+        packets = read_packets(container, stream)
+        for stretch in stretches:
+            if stretch.key_frame is not None:
+                if container.format.name.startswith(("mov", "matroska")):  # these have an index
+                    container.seek(round(stretch.seek_to / tick_seconds), stream=stream)
+                    packets = read_packets(container, stream)
+                packets_of_stretch = _from_time(packets, round(stretch.key_frame / tick_seconds))
+            else:
+                packets_of_stretch = packets
+            wanted = {round(seconds / tick_seconds) for seconds in stretch.wanted}
+            for frame in _decoded(stream, _needed(packets_of_stretch, set(wanted), stream)):
+                if frame.pts in wanted:
+                    wanted.remove(frame.pts)
+                    yield convert(frame)
+            stream.codec_context.flush_buffers()
 
 
-def _just_before(seconds: float) -> str:
-    """ffprobe rounds times to microseconds, and one rounded up would select the next frame."""
-    return f"{seconds - 3e-6:.6f}"
+def _start(decoder: Decoder, stream: av.VideoStream) -> Converter:
+    codec = stream.codec_context
+    codec.options = dict(DECODER_OPTIONS)
+    codec.thread_type, codec.thread_count = "AUTO", decoder.n_threads
+    codec.open()
+    return Converter(stream, decoder.framing)
 
 
-def _to_rgb(frames: FilterableStream, framing: Framing, pixel_format: str) -> FilterableStream:
-    """Convert, resize and crop in a still picture's order. ffmpeg has turned the frames upright."""
-    side = framing.resize_to
-    if framing.resize_mode == "squash":
-        width = height = str(side)
-    else:  # "dar" is the shape on a screen, which differs when pixels are not square
-        pick = "max" if framing.resize_mode == "shortest" else "min"
-        width, height = (f"{pick}({side},trunc({side}{op}dar+1e-6))" for op in "*/")
-    flags = f"{framing.interpolation}+accurate_rnd+full_chroma_int+full_chroma_inp"
-    # Resizing before the conversion to RGB is quicker, but smooths colours in a way that CLIP
-    # notices: its features then have a cosine of only 0.97 to those of open_clip's own resizing.
-    frames = frames.filter("scale").filter("format", pixel_format)
-    frames = frames.filter("scale", w=width, h=height, flags=flags).filter("format", pixel_format)
-    if framing.resize_mode == "longest":
-        frames = frames.filter("pad", side, side, -1, -1)
-    return frames.filter("crop", framing.size, framing.size)
+def _from_time(packets: Iterator[av.Packet], ticks: int) -> Iterator[av.Packet]:
+    return dropwhile(lambda packet: packet.pts != ticks, packets)
+
+
+def _needed(
+    packets: Iterator[av.Packet], awaited: set[int], stream: av.VideoStream
+) -> Iterator[av.Packet]:
+    """Stop after the last awaited packet, and let the decoder skip those that nothing needs."""
+    codec = stream.codec_context
+    # In H.264 alone, no frame depends on one that is marked so: the result is exactly the same.
+    skipping = "NONREF" if codec.name == "h264" else "DEFAULT"
+    for packet in packets:
+        is_awaited = packet.pts in awaited and not packet.is_discard
+        codec.skip_frame = "DEFAULT" if is_awaited else skipping
+        yield packet
+        if is_awaited:
+            awaited.remove(packet.pts)  # type: ignore[arg-type]
+        if not awaited:
+            return
+
+
+def _decoded(stream: av.VideoStream, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+    """Yield all the frames of these packets, going on past damaged ones."""
+    for packet in chain(packets, [None]):
+        try:
+            yield from stream.codec_context.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError as error:
+            print(error.strerror, file=sys.stderr)

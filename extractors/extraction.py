@@ -12,7 +12,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.encoder import VideoEncoder
-from onmt_clip4cap.extractors.programs import VideoError, require_ffmpeg
+from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.video_files import find_videos, fingerprint
 from onmt_clip4cap.features import read_source, record_manifest, write_features
@@ -60,7 +60,6 @@ def extract(
     videos = list(find_videos(sources).values())[share.rank :: share.world_size]
     if share.world_size > 1:
         logger.info("Share %d of %d has %d videos", share.rank, share.world_size, len(videos))
-    require_ffmpeg()
     encoder = VideoEncoder(backbone, vtm, sampling, hardware)
     record_manifest(folder, encoder.manifest)
     return _fill(Path(folder), videos, encoder)

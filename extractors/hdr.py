@@ -1,11 +1,11 @@
 """Fitting HDR colours (ITU-R BT.2100) into the ordinary ones that image models were trained on.
 
-ffmpeg can do this only with its ``zscale`` filter, which common builds, such as conda's, lack.
+FFmpeg does this with its ``zscale`` filter, which PyAV's build lacks.
 """
 
 import numpy as np
 
-PQ, HLG = HDR_TRANSFERS = ("smpte2084", "arib-std-b67")
+PQ, HLG = HDR_TRANSFERS = (16, 18)  # as ITU-T H.273 numbers them
 
 REFERENCE_WHITE_NITS = 203
 HLG_PEAK_NITS = 1000
@@ -16,7 +16,7 @@ BT2020_TO_BT709 = np.array(
 )
 
 
-def tone_map(frame: np.ndarray, transfer: str) -> np.ndarray:
+def tone_map(frame: np.ndarray, transfer: int) -> np.ndarray:
     """Turn a ``(height, width, 3)`` frame of 16-bit HDR RGB into 8-bit BT.709 RGB."""
     signal = frame / 65535
     nits = _pq_nits(signal) if transfer == PQ else _hlg_nits(signal)

@@ -1,132 +1,82 @@
 """What a video file holds, found without decoding it."""
 
-import io
-import math
 import re
-from array import array
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
+import av
 import numpy as np
+from av.container import InputContainer
 
-from onmt_clip4cap.extractors.programs import Program, VideoError
+from onmt_clip4cap.extractors.packets import MAX_PIXELS, opened, read_packets
+from onmt_clip4cap.extractors.programs import VideoError, borrowed_worker
 
-MAX_PIXELS = 8192 * 8192
 MAX_ASPECT_RATIO = 100
 MAX_STORED_FRAMES = 20_000_000  # 92 hours at 60 frames a second
+PACKETS_AT_ONCE = 1000
 
-# Only formats that hold their own frames: playlists and scripts would open other files.
-CONTAINERS = (
-    "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,gif,apng,mxf,nut,rm,dv,ivf,yuv4mpegpipe,"
-    "h264,hevc,m4v,mpegvideo,obu"
-)
-INPUT_OPTIONS = {
-    "protocol_whitelist": "file",
-    "format_whitelist": CONTAINERS,
-    "max_pixels": MAX_PIXELS,
-}
-STREAM = "V:0"  # the first video stream that is not a cover picture
-
-_ENTRIES = (
-    "packet=pts_time,dts_time,duration_time,flags"
-    ":stream=width,height,sample_aspect_ratio,color_transfer,duration,nb_frames,time_base"
-    ":format=format_name,duration:library_version=name,major,minor"
-)
+_TOO_LARGE = f"its frames have more than {MAX_PIXELS:,} pixels"
 _KNOWN_FAILURES = {
     "not on whitelist": "it is a playlist, a picture or another format that is not read as video",
     "moov atom not found": "it is cut off, or is not a video: the MP4 index is missing",
-    "exceeds specified max pixel count": f"its frames have more than {MAX_PIXELS:,} pixels",
+    "exceeds specified max pixel count": _TOO_LARGE,
     "Invalid data found": "it is not a video, or is damaged",
 }
 _SIGNS_OF_A_CUT = re.compile("partial file|ended prematurely|Packet corrupt|truncat", re.I)
-
-Fields = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Video:
     """A video file's first picture stream."""
 
-    url: str  # the file's name, in a form that ffmpeg cannot take for an option or an address
+    url: str  # the file's name, in a form that FFmpeg cannot take for an address
     frame_seconds: np.ndarray  # when each stored frame is shown, in order
     key_frame_before: np.ndarray  # the index of the last key frame at or before each
-    n_pixels: int
-    transfer: str  # ffmpeg's name for its brightness curve
-    has_exact_seeking: bool
-    libavformat: tuple[int, int]  # the version of the ffmpeg that read it
+    has_exact_times: bool  # a packet carries the very time of its frame
+
+
+@dataclass(frozen=True)
+class _Header:
+    container: str
+    tick_seconds: float
+    stated_seconds: float
 
 
 def probe(path: Path, timeout_seconds: float) -> Video:
     """List a video's frames, or raise :class:`VideoError` with the reason why it is unusable."""
     _check_file(path)
     url = f"file:{path.absolute()}"
-    options = [part for name, value in INPUT_OPTIONS.items() for part in (f"-{name}", str(value))]
-    command = ["ffprobe", "-v", "warning", *options, "-select_streams", STREAM]
-    command += ["-show_entries", _ENTRIES, "-of", "compact", url]
-    with Program(command, timeout_seconds) as ffprobe:
+    with borrowed_worker() as worker:
         try:
-            sections, packets = _parse(io.BufferedReader(ffprobe))
+            header, *tables = worker.call(timeout_seconds, _list_packets, url)
         except VideoError as error:
-            reasons = (why for sign, why in _KNOWN_FAILURES.items() if sign in ffprobe.messages)
+            said = f"{worker.messages} {error}"
+            reasons = (why for sign, why in _KNOWN_FAILURES.items() if sign in said)
             raise VideoError(next(reasons, str(error))) from None
-    if "stream" not in sections:
-        raise VideoError("it has no video stream")
-    packets = _shown_packets(packets)
+        may_be_cut = _SIGNS_OF_A_CUT.search(worker.messages)
+    packets = _shown_packets(np.concatenate([np.empty((0, 5)), *tables]))
     if not len(packets):
         raise VideoError("it holds no frames")
-    stream, container = sections["stream"], sections["format"]
-    _check_size(stream)
 
     shown, decoded, lasts, is_key_frame = packets.T
-    # AVI and MPEG program streams stamp only the decoding order, and raw streams nothing.
-    stamps = (shown, decoded, np.nancumsum(lasts))
-    seconds = next(times for times in stamps if not np.isnan(times).any())
-    if _SIGNS_OF_A_CUT.search(ffprobe.messages):
-        _check_length(np.ptp(seconds) + np.nan_to_num(lasts[-1]), stream, container)
+    # AVI and MPEG program streams stamp only the decoding order.
+    has_times = not np.isnan(shown).any()
+    seconds = (shown if has_times else np.fmin(shown, decoded)) * header.tick_seconds
+    found_seconds = np.ptp(seconds) + np.nan_to_num(lasts[-1]) * header.tick_seconds
+    if may_be_cut and found_seconds < 0.95 * header.stated_seconds:
+        raise VideoError(
+            f"it is cut off: it holds {found_seconds:.1f} of its "
+            f"{header.stated_seconds:.1f} seconds"
+        )
     order = np.argsort(seconds)
-    has_index = container["format_name"].startswith(("mov", "matroska"))
     return Video(
         url,
         seconds[order],
         np.maximum.accumulate(np.arange(len(order)) * is_key_frame[order].astype(bool)),
-        n_pixels=int(stream["width"]) * int(stream["height"]),
-        transfer=stream.get("color_transfer", "unknown"),
-        has_exact_seeking=has_index and seconds is shown,
-        libavformat=(int(sections["libavformat"]["major"]), int(sections["libavformat"]["minor"])),
+        has_times and header.container.startswith(("mov", "matroska", "mpegts", "flv")),
     )
-
-
-def _parse(lines: Iterable[bytes]) -> tuple[dict[str, Fields], np.ndarray]:
-    """Read ffprobe's ``section|key=value|...`` lines, keeping five numbers of each packet."""
-    sections: dict[str, Fields] = {}
-    packets = array("d")
-    for line in lines:
-        section, *pairs = line.decode(errors="replace").strip().split("|")
-        fields = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
-        if section != "packet":
-            sections.setdefault(fields.get("name", section), fields)
-            continue
-        packets.extend(_number(fields[key]) for key in ("pts_time", "dts_time", "duration_time"))
-        packets.extend(flag in fields["flags"] for flag in "KD")
-        if len(packets) > 5 * MAX_STORED_FRAMES:
-            raise VideoError(f"it has more than {MAX_STORED_FRAMES:,} frames; split it")
-    return sections, np.asarray(packets).reshape(-1, 5)
-
-
-def _shown_packets(packets: np.ndarray) -> np.ndarray:
-    """Leave out what comes before the first key frame, and what an edit list discards."""
-    is_key_frame, is_discarded = packets[:, 3:].T.astype(bool)
-    is_decodable = np.logical_or.accumulate(is_key_frame) | ~is_key_frame.any()
-    return packets[is_decodable & ~is_discarded, :4]
-
-
-def _number(text: str) -> float:
-    """Read ``1.5``, ``4:3`` or ``1/25``; what ffprobe does not know is NaN."""
-    if text == "N/A":
-        return math.nan
-    numerator, _, denominator = text.replace(":", "/").partition("/")
-    return float(numerator) / (float(denominator or 1) or math.nan)
 
 
 def _check_file(path: Path) -> None:
@@ -136,23 +86,46 @@ def _check_file(path: Path) -> None:
         raise VideoError("it is empty")
 
 
-def _check_size(stream: Fields) -> None:
-    width, height = int(stream["width"]), int(stream["height"])
-    if not 0 < width * height <= MAX_PIXELS:
-        raise VideoError(
-            f"its first frames cannot be decoded, or have more than {MAX_PIXELS:,} pixels"
-        )
-    pixel_ratio = np.nan_to_num(_number(stream["sample_aspect_ratio"])) or 1
-    if not 1 / MAX_ASPECT_RATIO <= width * pixel_ratio / height <= MAX_ASPECT_RATIO:
+def _shown_packets(packets: np.ndarray) -> np.ndarray:
+    """Leave out what comes before the first key frame, and what an edit list discards."""
+    is_key_frame, is_discarded = packets[:, 3:].T.astype(bool)
+    is_decodable = np.logical_or.accumulate(is_key_frame) | ~is_key_frame.any()
+    return packets[is_decodable & ~is_discarded, :4]
+
+
+# What follows runs in a worker.
+
+
+def check_shape(width: int, height: int, stream: av.VideoStream) -> None:
+    """Refuse frames that would take too much memory, as they are or once resized."""
+    if width * height > MAX_PIXELS:
+        raise VideoError(_TOO_LARGE)
+    if width * height == 0:
+        raise VideoError(f"its first frames cannot be decoded, or {_TOO_LARGE}")
+    aspect_ratio = width * (stream.sample_aspect_ratio or 1) / height
+    if not 1 / MAX_ASPECT_RATIO <= aspect_ratio <= MAX_ASPECT_RATIO:
         raise VideoError(f"one side of its frames is over {MAX_ASPECT_RATIO} times the other")
 
 
-def _check_length(found_seconds: float, stream: Fields, container: Fields) -> None:
-    stated = [_number(stream["duration"]), _number(container["duration"])]
-    if container["format_name"] == "avi":  # whose duration ffprobe adjusts to the file's size
-        stated.insert(0, _number(stream["nb_frames"]) * _number(stream["time_base"]))
-    stated_seconds = next((seconds for seconds in stated if seconds > 0), 0)
-    if found_seconds < 0.95 * stated_seconds:
-        raise VideoError(
-            f"it is cut off: it holds {found_seconds:.1f} of its {stated_seconds:.1f} seconds"
+def _list_packets(url: str) -> Iterator:
+    """Yield a header, and then tables with five numbers for each packet, NaN where unknown."""
+    with opened(url, av.logging.WARNING) as (container, stream):
+        check_shape(stream.width, stream.height, stream)
+        tick_seconds = float(stream.time_base or 0)
+        yield _Header(container.format.name, tick_seconds, _stated_seconds(container, stream))
+        rows = (
+            (packet.pts, packet.dts, packet.duration, packet.is_keyframe, packet.is_discard)
+            for packet in read_packets(container, stream)
         )
+        n_packets = 0
+        while table := list(islice(rows, PACKETS_AT_ONCE)):
+            n_packets += len(table)
+            if n_packets > MAX_STORED_FRAMES:
+                raise VideoError(f"it has more than {MAX_STORED_FRAMES:,} frames; split it")
+            yield np.array(table, float)
+
+
+def _stated_seconds(container: InputContainer, stream: av.VideoStream) -> float:
+    # FFmpeg adjusts an AVI's duration to the file's size, but not its count of frames.
+    ticks = stream.frames if container.format.name == "avi" else stream.duration
+    return float((ticks or 0) * (stream.time_base or 0)) or (container.duration or 0) / av.time_base

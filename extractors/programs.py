@@ -1,17 +1,29 @@
-"""Reading the output of ffmpeg or ffprobe, without deadlock and without waiting for ever."""
+"""Running FFmpeg's libraries in worker processes, which a bad video can end but cannot leave.
 
+A worker serves one video after another, so no process is started for each. If it crashes, stalls
+or runs out of memory, it is replaced and only that video is lost.
+"""
+
+import atexit
 import io
 import os
+import pickle
 import selectors
-import shutil
 import subprocess
+import sys
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from onmt_clip4cap.errors import InputError
 
 KEPT_MESSAGE_BYTES = 4096
+PIPE_BYTES = 1 << 18  # room for a frame
+WORKER_CODE = "from onmt_clip4cap.extractors.serving import serve; serve()"
+
+Item = TypeVar("Item")
 
 
 class VideoError(InputError):
@@ -26,82 +38,119 @@ def refuse_undecodable(errors: Sequence[VideoError]) -> None:
 
 
 def require_ffmpeg() -> None:
-    """Refuse to start work that would fail on every video."""
-    for name in ("ffmpeg", "ffprobe"):
-        if shutil.which(name) is None:
-            raise InputError(
-                f"{name} is not on the PATH; install it, for example with "
-                "'apt install ffmpeg' or 'brew install ffmpeg'"
-            )
+    """TEMPORARY"""
 
 
-class Program(io.RawIOBase):
-    """A running program, as a file of its output. Closing it ends the program.
+class Worker:
+    """A process that runs generator functions, and whose messages are kept."""
 
-    Reading raises :class:`VideoError` if the program fails, or writes nothing for too long.
-    """
-
-    def __init__(self, command: Sequence[str], timeout_seconds: float) -> None:
-        self._name = command[0]
-        self._timeout_seconds = timeout_seconds
-        self._messages = b""
-        self._process: subprocess.Popen[Any] = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            # With our own search path, the worker imports nothing from the current folder.
+            [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {WORKER_CODE}"]
+            + sys.path,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            pipesize=PIPE_BYTES,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
         )
-        assert self._process.stdout and self._process.stderr
-        self._pipes = selectors.PollSelector()
-        self._output = self._pipes.register(self._process.stdout, selectors.EVENT_READ)
-        self._pipes.register(self._process.stderr, selectors.EVENT_READ)
+        self._output = _Output(self._process)
+        self._replies = io.BufferedReader(self._output)
 
     @property
     def messages(self) -> str:
-        """The last few distinct lines that the program wrote to stderr."""
-        lines = self._messages.decode(errors="replace").splitlines()
+        """The last few distinct lines that were written to stderr during the last call."""
+        lines = self._output.messages.decode(errors="replace").splitlines()
         # Leave out the "[h264 @ 0x55d0c8]" that starts most of them.
         texts = (line.rpartition("] ")[2] if line.startswith("[") else line for line in lines)
         return "; ".join(list(dict.fromkeys(filter(None, map(str.strip, texts))))[-4:])[-600:]
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def call(
+        self, timeout_seconds: float, function: Callable[..., Iterator[Item]], *arguments: object
+    ) -> Iterator[Item]:
+        """Yield what ``function(*arguments)`` yields, waiting a limited time for each item."""
+        assert self._process.stdin
+        self._output.messages, self._output.timeout_seconds = b"", timeout_seconds
+        try:
+            pickle.dump((function, arguments), self._process.stdin)
+            while (reply := pickle.load(self._replies)) is not None:
+                if isinstance(reply, VideoError):
+                    raise reply
+                yield reply
+        except TimeoutError:
+            raise VideoError(
+                f"FFmpeg gave nothing for {timeout_seconds:g} seconds (see --timeout); "
+                f"its last messages: {self.messages or 'none'}"
+            ) from None
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise VideoError(f"FFmpeg crashed: {self.messages or 'it gave no reason'}") from None
+
+    def stop(self) -> None:
+        with self._process:  # closes the pipes and waits
+            self._process.kill()
+
+
+class _Output(io.RawIOBase):
+    """A process's output. Reading it also drains the messages, so that they never block it."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout and process.stderr
+        self.messages, self.timeout_seconds = b"", 0.0
+        self._pipes = selectors.PollSelector()
+        self._stdout = self._pipes.register(process.stdout, selectors.EVENT_READ)
+        self._stderr = self._pipes.register(process.stderr, selectors.EVENT_READ)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        deadline = time.monotonic() + self._timeout_seconds
-        while self._pipes.get_map():
-            ready = [pipe for pipe, _ in self._pipes.select(deadline - time.monotonic())]
-            if self._output not in ready and time.monotonic() > deadline:
-                raise self._stalled()
-            for pipe in ready:
-                if pipe is not self._output:
-                    self._read_messages(pipe)
-                elif n_bytes := os.readv(pipe.fd, [buffer]):
-                    return n_bytes
-                else:
-                    self._pipes.unregister(pipe.fd)
-        self._check_exit()
-        return 0
+        deadline = time.monotonic() + self.timeout_seconds
+        while (seconds_left := deadline - time.monotonic()) > 0:
+            ready = [pipe for pipe, _ in self._pipes.select(seconds_left)]
+            if self._stderr in ready:
+                text = os.read(self._stderr.fd, PIPE_BYTES)
+                self.messages = (self.messages + text)[-KEPT_MESSAGE_BYTES:]
+                if not text:
+                    self._pipes.unregister(self._stderr.fd)
+            if self._stdout in ready:
+                return os.readv(self._stdout.fd, [buffer])
+        raise TimeoutError
 
-    def close(self) -> None:
-        if hasattr(self, "_process"):
-            with self._process:  # closes the pipes and waits
-                self._process.kill()
-        super().close()
 
-    def _read_messages(self, pipe: selectors.SelectorKey) -> None:
-        if text := os.read(pipe.fd, 1 << 16):
-            self._messages = (self._messages + text)[-KEPT_MESSAGE_BYTES:]
-        else:
-            self._pipes.unregister(pipe.fd)
+_idle: deque[Worker] = deque()
 
-    def _check_exit(self) -> None:
-        try:
-            status = self._process.wait(self._timeout_seconds)
-        except subprocess.TimeoutExpired:
-            raise self._stalled() from None
-        if status:
-            raise VideoError(f"{self._name} failed: {self.messages or f'exit status {status}'}")
 
-    def _stalled(self) -> VideoError:
-        return VideoError(
-            f"{self._name} gave nothing for {self._timeout_seconds:g} seconds (see --timeout); "
-            f"its last messages: {self.messages or 'none'}"
-        )
+@contextmanager
+def borrowed_worker() -> Iterator[Worker]:
+    """Lend an idle worker or a new one. Its calls must be read to their end, or raise."""
+    worker = _idle_worker() or Worker()
+    try:
+        yield worker
+    except BaseException:
+        worker.stop()
+        raise
+    _idle.append(worker)
+    atexit.unregister(stop_idle_workers)
+    atexit.register(stop_idle_workers)
+
+
+def stop_idle_workers() -> None:
+    """Give back the memory of the workers that wait for another video."""
+    while worker := _idle_worker():
+        worker.stop()
+
+
+def _idle_worker() -> Worker | None:
+    try:
+        # One that a forked process has inherited is not its child, and counts as ended.
+        while not (worker := _idle.pop()).is_running:
+            worker.stop()
+    except IndexError:
+        return None
+    return worker

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.programs import require_ffmpeg
 
 FRAMES_AHEAD = 64  # of each video, which is what keeps memory from growing with its length
 MAX_AUTOMATIC_DECODERS = 32
@@ -24,12 +23,11 @@ def decode_ahead(
     paths: Iterable[Path], decoder: Decoder, n_decoders: int = 0
 ) -> Iterator[tuple[Path, Frames]]:
     """Yield each path with its frames, in order. A bad video's frames raise ``VideoError``."""
-    require_ffmpeg()
     n_cores = _cores_of_this_process()
     n_decoders = n_decoders or min(n_cores, MAX_AUTOMATIC_DECODERS)
     paths = iter(paths)
     first = list(islice(paths, n_decoders))
-    # With fewer videos than cores, the spare cores go to each video's ffmpeg.
+    # With fewer videos than cores, the spare cores go to each video's decoder.
     n_threads = int(np.clip(n_cores // max(len(first), 1), 1, MAX_THREADS_OF_A_DECODER))
     decoder = replace(decoder, n_threads=n_threads)
     pool = ThreadPoolExecutor(n_decoders)

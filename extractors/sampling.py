@@ -1,5 +1,7 @@
 """Choosing among a video's frames."""
 
+from typing import Any
+
 import numpy as np
 
 # Matroska rounds times to milliseconds, which can move a frame to just before its interval.
@@ -22,8 +24,13 @@ def first_of_each_interval(frame_seconds: np.ndarray, frames_per_second: float) 
     Intervals count from the first frame. One in which no frame starts gives none, so no frame
     is repeated.
     """
-    elapsed = frame_seconds - frame_seconds[0] + TIMESTAMP_SLACK_SECONDS
-    return np.unique(np.floor(elapsed * frames_per_second), return_index=True)[1]
+    intervals = interval_of(frame_seconds - frame_seconds[0], frames_per_second)
+    return np.unique(intervals, return_index=True)[1]
+
+
+def interval_of(elapsed_seconds: np.ndarray | float, frames_per_second: float) -> Any:
+    """Return the number of the interval in which each time falls."""
+    return np.floor((elapsed_seconds + TIMESTAMP_SLACK_SECONDS) * frames_per_second)
 
 
 def sample_tsn(n_frames: int, n_splits: int, random: np.random.Generator) -> np.ndarray:

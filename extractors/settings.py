@@ -31,13 +31,24 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Framing:
+    """How a picture of any shape becomes a model's square input."""
+
+    size: int
+    resize_to: int  # the side of the square that is then cropped to ``size``
+    # The side that is made ``resize_to`` long: "shortest", "longest" (padded) or "squash" (both).
+    resize_mode: str = "shortest"
+    interpolation: str = "bicubic"
+
+
+@dataclass(frozen=True)
 class Hardware:
     """Where and how the work is done. None of this changes which frames or weights are used."""
 
     device: str = "auto"
     precision: str = "auto"  # 16 bits where the device has them, or "fp32"
     decoders: int = 0  # videos decoded at once; 0 is one a processor core
-    timeout_seconds: float = 60.0  # the longest wait for ffmpeg's next frame
+    timeout_seconds: float = 60.0  # the longest wait for a video's next frame
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:

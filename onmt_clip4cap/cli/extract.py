@@ -78,7 +78,7 @@ def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=Hardware.timeout_seconds,
         metavar="SECONDS",
-        help="give up on a video when ffmpeg gives no frame for this long (default: %(default)g)",
+        help="give up on a video when it gives no frame for this long (default: %(default)g)",
     )
 
 

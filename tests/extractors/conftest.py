@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -39,20 +38,6 @@ def write_noise():
         return _write_video(path, blocks.repeat(8, axis=1).repeat(8, axis=2), *options)
 
     return write
-
-
-@pytest.fixture
-def fake_ffmpeg(tmp_path, monkeypatch):
-    """Put a shell script first on the PATH, as ffmpeg."""
-
-    def install(script):
-        program = tmp_path / "bin" / "ffmpeg"
-        program.parent.mkdir()
-        program.write_text(f"#!/bin/sh\n{script}\n")
-        program.chmod(0o755)
-        monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
-
-    return install
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from torchvision.transforms import functional
 
-from onmt_clip4cap.extractors import decoding
+from onmt_clip4cap.extractors import decoding, programs
 from onmt_clip4cap.extractors.decoding import Decoder, Framing
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.sampling import thin_evenly
@@ -41,10 +41,29 @@ def assert_close(actual, expected, tolerance):
 
 @pytest.fixture
 def seeks(monkeypatch):
-    """The indices of the frames that were sought."""
-    indices, still = [], decoding._still
-    monkeypatch.setattr(decoding, "_still", lambda *call: indices.append(call[1]) or still(*call))
-    return indices
+    """The key frames that were jumped to. Decoding the whole video instead adds a ``None``."""
+    jumps, plan, scan = [], decoding.plan_stretches, Decoder._scan
+
+    def planning(*arguments):
+        stretches = plan(*arguments)
+        jumps.extend(stretch.key_frame for stretch in stretches if stretch.key_frame)
+        return stretches
+
+    monkeypatch.setattr(decoding, "plan_stretches", planning)
+    monkeypatch.setattr(Decoder, "_scan", lambda *call: jumps.append(None) or scan(*call))
+    return jumps
+
+
+@pytest.fixture
+def worker_code(monkeypatch):
+    """Make new workers run some Python first."""
+
+    def install(code):
+        programs.stop_idle_workers()
+        monkeypatch.setattr(programs, "WORKER_CODE", f"exec({code!r}); {programs.WORKER_CODE}")
+
+    yield install
+    programs.stop_idle_workers()
 
 
 # Which frames
@@ -101,6 +120,12 @@ def test_a_frame_that_lasts_for_seconds_is_taken_once(tmp_path, write_video):
     [
         ("a.mp4", ()),
         ("a.mkv", ()),
+        ("a.ts", ()),
+        ("a.flv", ()),
+        ("fragments.mp4", ("-movflags", "frag_keyframe+empty_moov")),
+        ("no_index.mkv", ("-live", "1")),
+        ("open.ts", ("-x264-params", "open-gop=1:b-adapt=0:scenecut=0")),
+        ("h265.mp4", ("-c:v", "libx265", "-preset", "ultrafast")),
         ("late.mp4", ("-output_ts_offset", "8.35")),
         ("late.mkv", ("-output_ts_offset", "8.35")),
         ("open.mp4", ("-x264-params", "open-gop=1:b-adapt=0:scenecut=0")),
@@ -110,10 +135,10 @@ def test_a_frame_that_lasts_for_seconds_is_taken_once(tmp_path, write_video):
 def test_seeking_gives_the_frames_that_scanning_does(tmp_path, write_video, seeks, name, options):
     video = tmp_path / name
     write_video(video, numbered(1700), *H264, "-g", "28", *options, rate="15000/1001")
-    scanned = decode(video)
-    assert not seeks
-    np.testing.assert_array_equal(decode(video, max_frames=23), scanned[thin_evenly(114, 23)])
-    assert len(seeks) == 23
+    picked = [decode(video, max_frames=23, n_threads=n_threads) for n_threads in (1, 3)]
+    assert len(seeks) == 2 * 22
+    assert None not in seeks
+    np.testing.assert_array_equal(picked, [decode(video)[thin_evenly(114, 23)]] * 2)
 
 
 def test_a_recording_may_start_between_key_frames(tmp_path, write_video):
@@ -130,7 +155,7 @@ def test_a_video_trimmed_by_an_edit_list_starts_at_the_cut(tmp_path, write_video
     ffmpeg("-ss", "1.5", "-i", whole, "-c", "copy", tmp_path / "cut.mp4")
     assert numbers(decode(tmp_path / "cut.mp4")) == list(range(15, 400, 10))
     assert numbers(decode(tmp_path / "cut.mp4", max_frames=3)) == [15, 205, 395]
-    assert seeks
+    assert seeks == [None, pytest.approx(18.5), pytest.approx(33.5)]
 
 
 def test_thinning_spans_joined_recordings_whose_times_start_again(tmp_path, write_video):
@@ -138,8 +163,8 @@ def test_thinning_spans_joined_recordings_whose_times_start_again(tmp_path, writ
     second = write_video(tmp_path / "b.ts", numbered(100)[50:], *H264)
     first.write_bytes(first.read_bytes() + second.read_bytes())
     shown = numbers(decode(first))
-    assert len(shown) >= 10
-    assert numbers(decode(first, max_frames=2)) == [0, shown[-1]]
+    assert shown == list(range(0, 100, 10))
+    assert numbers(decode(first, max_frames=2)) == [0, 90]
 
 
 def test_the_frame_size_may_change_on_the_way(tmp_path, write_video):
@@ -285,7 +310,7 @@ def test_seeking_into_a_damaged_stretch_repeats_no_frame(tmp_path, write_noise, 
     video.write_bytes(content)
     with pytest.raises(VideoError, match="damaged"):
         decode(video, max_frames=5)
-    assert seeks
+    assert seeks[0]
 
 
 def test_sound_that_outlasts_the_picture_is_no_shortfall(tmp_path, write_noise):
@@ -317,23 +342,31 @@ def test_a_name_is_only_ever_a_file_name(tmp_path, write_video, monkeypatch, nam
 
 
 @pytest.mark.parametrize(
-    ("script", "message"),
+    ("code", "message"),
     [
-        ("yes noise | head -c 1000000 >&2; echo; echo the end >&2; exit 1", "failed: .*the end$"),
-        ("echo stuck here >&2; exec sleep 600", "nothing for 2 seconds.*stuck here"),
-        ("exec yes again >&2", "nothing for 2 seconds.*again"),
-        ("exec sleep 600 >&- 2>&-", "nothing for 2 seconds"),
-        ("exec cat /dev/zero", "more frames than the file holds"),
-        ("exit 0", "0 of its 3 sampled frames"),
+        ("say(b'noise\\n' * 200_000); say(b'the end'); os.abort()", "crashed: .*the end$"),
+        ("say(b'stuck here'); time.sleep(600)", "nothing for 2 seconds.*stuck here"),
+        ("while True: say(b'again\\n')", "nothing for 2 seconds.*again"),
+        ("os.closerange(1, 99); time.sleep(600)", "crashed: it gave no reason"),
     ],
 )
-def test_a_faulty_ffmpeg_ends_in_an_error(tmp_path, write_noise, fake_ffmpeg, script, message):
-    video = write_noise(tmp_path / "a.mp4")
-    fake_ffmpeg(f"echo $$ > '{tmp_path}/pid'; {script}")
-    with pytest.raises(VideoError, match=message):
-        decode(video, timeout_seconds=2)
+def test_a_faulty_ffmpeg_loses_one_video(tmp_path, write_noise, worker_code, code, message):
+    good, bad = write_noise(tmp_path / "good.mp4"), write_noise(tmp_path / "bad.mp4")
+    worker_code(f"""
+import os, sys, time, av
+say, really_open = lambda text: os.write(2, text), av.open
+def faulty_open(url, **options):
+    if url.endswith("bad.mp4"):
+        os.symlink(str(os.getpid()), {str(tmp_path / "pid")!r})
+        {code}
+    return really_open(url, **options)
+av.open = faulty_open""")
+    assert len(decode(good)) == 3
+    with pytest.raises(VideoError, match=f"bad.mp4: FFmpeg .*{message}"):
+        decode(bad, timeout_seconds=2)
     with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "pid").read_text()), 0)
+        os.kill(int((tmp_path / "pid").readlink().name), 0)
+    assert len(decode(good)) == 3
 
 
 def test_every_public_sample_is_decoded_or_refused(shared):

@@ -99,15 +99,12 @@ def test_two_videos_with_one_id_are_refused_before_any_work(videos, out, tiny_cl
     assert not out.exists()
 
 
-def test_missing_input_and_missing_ffmpeg_are_refused(videos, out, tmp_path, monkeypatch):
+def test_missing_input_is_refused(videos, out, tmp_path):
     with pytest.raises(InputError, match="absent: there is no such file or folder"):
         extract([videos, tmp_path / "absent"], out)
     (tmp_path / "bare").mkdir()
     with pytest.raises(InputError, match="bare holds no file"):
         extract([tmp_path / "bare"], out)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(InputError, match="ffmpeg is not on the PATH"):
-        extract([videos], out)
 
 
 def test_a_rerun_does_only_missing_damaged_and_replaced_videos(videos, out, tiny_clip, write_noise):
@@ -157,12 +154,11 @@ def test_the_tasks_of_a_job_array_share_the_videos(videos, out, tiny_clip):
 
 
 @pytest.mark.slow
-def test_under_torchrun_one_bad_file_stops_no_process(
-    videos, out, tiny_clip, torchrun, fake_ffmpeg
-):
+def test_under_torchrun_one_bad_file_stops_no_process(videos, out, tiny_clip, torchrun):
     (videos / "b.mp4").touch()  # with "c", the share of the process that ends first
-    fake_ffmpeg(f'[ "$RANK" = 1 ] || sleep 8; exec {shutil.which("ffmpeg")} "$@"')
-    command = [*torchrun, "extract", videos, "-o", out, "--backbone", tiny_clip]
+    late_start = "import os, time; time.sleep(8 * (os.environ['RANK'] == '0')); "
+    command = [*torchrun[:-1], late_start + torchrun[-1]]
+    command += ["extract", videos, "-o", out, "--backbone", tiny_clip]
     job = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert job.returncode != 0
     assert "2 written" in job.stderr

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +16,7 @@ import torch
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import load_backbone
+from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.extraction import extract
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
@@ -162,12 +162,13 @@ def test_a_folder_is_not_taken_from_another_run(videos, tiny_clip, resources, tm
         train(videos, tmp_path, recipe=SHORT, **settings)
 
 
-def test_each_video_is_decoded_once(videos, tiny_clip, tmp_path, fake_ffmpeg):
-    fake_ffmpeg(f'echo >> "{tmp_path}/calls"; exec {shutil.which("ffmpeg")} "$@"')
+def test_each_video_is_decoded_once(videos, tiny_clip, tmp_path, monkeypatch):
+    decoded, frames = [], Decoder.frames
+    monkeypatch.setattr(Decoder, "frames", lambda *call: decoded.append(call[1]) or frames(*call))
     resources = Resources(cache=str(tmp_path / "cache"))
     for run in ("first", "second"):
         train(videos, tmp_path / run, backbone=tiny_clip, recipe=SHORT, resources=resources)
-    assert len((tmp_path / "calls").read_text()) == len(videos)
+    assert sorted(decoded) == sorted(video.path for video in videos)
 
 
 def test_what_cannot_work_is_refused(videos, tiny_clip, resources, tmp_path):

@@ -1,0 +1,43 @@
+"""The life of a worker process: take a call, send what it yields, and wait for the next."""
+
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import av
+
+from onmt_clip4cap.extractors.programs import VideoError
+
+MAX_MEMORY_GB = 8
+
+
+def serve() -> None:
+    """Answer calls until the parent closes stdin, or dies."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # a lower limit is already set
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_GB << 30,) * 2)
+    av.logging.restore_default_callback()
+    with os.fdopen(os.dup(1), "wb") as replies, suppress(EOFError):
+        os.dup2(2, 1)  # whatever a library prints is a message, not a reply
+        while True:
+            for reply in _replies(*pickle.load(sys.stdin.buffer)):
+                pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+                replies.flush()
+
+
+def _replies(function: Callable[..., Iterator[object]], arguments: tuple) -> Iterator[object]:
+    try:
+        yield from function(*arguments)
+    except VideoError as error:
+        yield error
+    except MemoryError:
+        yield VideoError(f"it needs more than {MAX_MEMORY_GB} GB of memory, or is damaged")
+    except av.FFmpegError as error:
+        yield VideoError(f"FFmpeg failed: {error.strerror}")
+    else:
+        yield None
