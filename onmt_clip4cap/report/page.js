@@ -2,7 +2,7 @@
 // Users' text only ever becomes text nodes and attribute values, never markup.
 
 const VIDEOS_A_PAGE = 25;
-const REFERENCES_IN_SIGHT = 2;
+const REFERENCES_IN_SIGHT = 3; // or as many as fit beside the captions
 const SIGNIFICANT = 0.05;
 const FEW_VIDEOS = 30;
 
@@ -137,11 +137,11 @@ function findVideos() {
   const shown = shownSystems();
   const patterns = searchPatterns().map((pattern) => new RegExp(pattern, "iu"));
   const matches = (text) => patterns.every((pattern) => pattern.test(text));
-  found = [...videos.keys()];
+  found = [...videos.keys()].filter((video) => data.strips[video] || !byId("pictured").checked);
   if (patterns.length) found = found.filter((video) => matches(searchedTexts(video, shown)));
   const key = sortKey(shown), keys = videos.map((_, video) => key(video));
   found.sort((a, b) => keys[a] - keys[b]);
-  byId("count").value = (patterns.length ? `${found.length.toLocaleString("en")} of ` : "")
+  byId("count").value = (found.length < videos.length ? `${found.length.toLocaleString("en")} of ` : "")
     + counted(videos.length, "video");
   showPage(0);
 }
@@ -155,11 +155,11 @@ function highlighted(text) {
   return pieces.map((piece, index) => (index % 2 ? element("mark", {}, piece) : piece));
 }
 
-function referenceList(video) {
+function referenceList(video, nInSight) {
   const items = references[video].map((text) => element("li", { dir: "auto" }, ...highlighted(text)));
   const hasMatch = (item) => Number(item.querySelector("mark") !== null);
   items.sort((a, b) => hasMatch(b) - hasMatch(a));
-  const rest = items.splice(REFERENCES_IN_SIGHT);
+  const rest = items.splice(nInSight);
   const more = element("details", { hidden: !rest.length },
     element("summary", {}, counted(rest.length, "more reference")), element("ul", {}, ...rest));
   return [element("ul", { title: "References" }, ...items), more];
@@ -184,7 +184,7 @@ function videoCard(video) {
     element("div", {},
       element("h3", {}, ...highlighted(videos[video])),
       strip ? element("img", { src: strip, alt: `Frames of ${videos[video]}` }) : "",
-      ...referenceList(video)),
+      ...referenceList(video, Math.max(REFERENCES_IN_SIGHT, shown.length - (strip ? 4 : 0)))),
     element("table", {}, ...shown.map((system) => captionRow(system, video, fullScore))));
 }
 
@@ -208,6 +208,7 @@ function start() {
   byId("baseline").append(...options(names));
   byId("subject").append(new Option("all ticked systems", -1), ...options(names));
   document.body.classList.toggle("alone", systems.length === 1);
+  byId("pictured").parentElement.hidden = data.strips.every(Boolean) || !data.strips.some(Boolean);
   const nReferences = references.reduce((sum, texts) => sum + texts.length, 0);
   byId("summary").textContent = [
     counted(systems.length, "system"), counted(videos.length, "video"), counted(nReferences, "reference"),
@@ -222,7 +223,7 @@ function start() {
   ].join(" ");
 
   for (const id of ["metric", "baseline"]) byId(id).addEventListener("input", showSystems);
-  for (const id of ["metric", "baseline", "search", "scope", "order", "subject"]) {
+  for (const id of ["metric", "baseline", "search", "scope", "order", "subject", "pictured"]) {
     byId(id).addEventListener("input", findVideos);
   }
   byId("previous").onclick = () => showPage(page - 1);

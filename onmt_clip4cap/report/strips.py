@@ -12,10 +12,10 @@ from PIL import Image
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from onmt_clip4cap.extractors.decoding import Decoder, Framing
+from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.read_ahead import decode_ahead
-from onmt_clip4cap.extractors.settings import Sampling
+from onmt_clip4cap.extractors.settings import Framing, Sampling
 
 logger = logging.getLogger(__name__)
 

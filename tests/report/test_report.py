@@ -1,0 +1,231 @@
+import json
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from onmt_clip4cap.cli.main import main
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.metrics.bootstrap import Bootstrap
+from onmt_clip4cap.metrics.scoring import Scorer
+from onmt_clip4cap.report import results
+from onmt_clip4cap.report.page import write_report
+from onmt_clip4cap.report.strips import make_strips
+
+REFERENCES = {
+    "cat": ["a cat sleeps on a sofa", "the cat is asleep"],
+    "dog": ["a dog runs in a park", "the dog is running"],
+    "man": ["a man cooks some rice", "someone is in a kitchen"],
+}
+GOOD = {"cat": "a cat sleeps on a sofa", "dog": "a dog runs", "man": "a bird"}
+POOR = {"cat": "a horse", "dog": "a dog runs in a park", "man": ""}
+AWKWARD = [
+    "<script>document.title = 'ran'</script>",
+    "</script><img src=x>",
+    "<!-- <script> --> &amp; $data ${script} \\u003c \"'",
+    "一只猫在睡觉 القط نائم über 🐈",
+]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium is not on the PATH; tests/run.sh installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Open a page, which must neither complain nor ask for any other file."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda x: x.url.endswith("/page.html") or faults.append(x.url))
+
+    def open_it():
+        page.goto(Path("page.html").resolve().as_uri())
+        return page
+
+    yield open_it
+    page.close()
+    assert not faults
+
+
+def write_results(path, pairs):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(json.dumps([{"image_id": v, "caption": c} for v, c in pairs]))
+    return path
+
+
+def report(*options, references=REFERENCES, **systems):
+    write_results("refs.json", [(v, text) for v, texts in references.items() for text in texts])
+    files = [write_results(f"{name}.json", each.items()) for name, each in systems.items()]
+    main(["report", *files, "--refs", "refs.json", "-o", "page.html", *options])
+
+
+def write_video(path, source):
+    Path(path).parent.mkdir(exist_ok=True)
+    subprocess.run(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", source, path], check=True)
+    return Path(path)
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def test_table_shows_scores_intervals_and_differences_from_any_baseline(open_page):
+    report(poor=POOR, good=GOOD)
+    page = open_page()
+    scorer = Scorer(REFERENCES)
+    bootstrap = Bootstrap({"poor": scorer.score(POOR), "good": scorer.score(GOOD)})
+    for metric, key, system, baseline in [
+        ("CIDEr", "CIDEr", "good", "poor"),
+        ("BLEU-4", "Bleu_4", "poor", "good"),
+    ]:
+        page.select_option("#metric", label=metric)
+        page.select_option("#baseline", label=baseline)
+        row = page.locator("#systems tbody tr", has_text=system).text_content().replace("−", "-")
+        value, low, high = (100 * x for x in bootstrap.interval(system, key))
+        assert f"{value:.1f} {low:.1f}–{high:.1f}" in row
+        gain, low, high, p = bootstrap.difference(system, baseline, key)
+        assert row.endswith(f"{100 * gain:+.1f} {100 * low:+.1f} to {100 * high:+.1f}{p:.3f}")
+    assert "1 empty caption" in row
+
+
+def test_videos_are_sorted_worst_first_and_can_be_searched(open_page):
+    report(poor=POOR, good=GOOD)
+    page = open_page()
+    assert texts(page, "h3") == ["man", "cat", "dog"]
+    score = 100 * Scorer(REFERENCES).score(GOOD).per_video["dog"]["CIDEr"]
+    assert f"gooda dog runs{score:.1f}" in texts(page, "article tr")
+    page.select_option("#subject", label="good")
+    assert texts(page, "h3") == ["man", "dog", "cat"]
+    for order, first in [("best", "cat"), ("loss", "dog"), ("gain", "cat"), ("spread", "cat")]:
+        page.select_option("#order", order)
+        assert texts(page, "h3")[0] == first
+    for search, scope, expected in [
+        ("KITCHEN bird", "all", ["man"]),
+        ("kitchen", "captions", []),
+        ('"dog is"', "references", ["dog"]),
+        ("(.*", "all", []),
+        ("horse", "all", ["cat"]),
+    ]:
+        page.fill("#search", search)
+        page.select_option("#scope", scope)
+        assert texts(page, "h3") == expected
+    assert texts(page, "mark") == ["horse"]
+    page.get_by_role("checkbox", name="poor").uncheck()
+    assert texts(page, "h3") == []
+
+
+def test_markup_and_any_script_stay_text(open_page):
+    captions = {f"<b>é{n}": text for n, text in enumerate(AWKWARD)}
+    references = {video: [text, "a dog"] for video, text in captions.items()}
+    report("--names", AWKWARD[1], references=references, only=captions)
+    page = open_page()
+    page.select_option("#order", "listed")
+    assert texts(page, "h3") == list(captions)
+    assert texts(page, ".caption") == texts(page, "li:first-child") == AWKWARD
+    assert set(texts(page, ".name")) == {AWKWARD[1]}
+    assert page.title() == "Caption report" and not page.locator("img, b").count()
+    page.fill("#search", "猫 ÜBER")
+    assert texts(page, ".caption") == AWKWARD[-1:]
+
+
+def test_frames_are_shown_in_order_and_a_bad_video_is_named(open_page, caplog):
+    colours = "color=red:320x180:d=2[a];color=blue:320x180:d=2[b];[a][b]concat"
+    write_video("videos/cat.mp4", colours)
+    Path("videos/dog.mp4").write_text("not a video")
+    with pytest.raises(SystemExit, match="without the frames of 1: dog"):
+        report("--video-dir", "videos", good=GOOD)
+    assert "lacks 1 of the 3 videos" in caplog.text and "dog.mp4: it is" in caplog.text
+    page = open_page()
+    assert len(texts(page, "h3")) == 3
+    page.check("#pictured")
+    assert texts(page, "h3") == ["cat"]
+    height, first, last = page.locator("img").evaluate("""async (image) => {
+        await image.decode();
+        const quick = {willReadFrequently: true};
+        const canvas = new OffscreenCanvas(image.naturalWidth, 99).getContext("2d", quick);
+        canvas.drawImage(image, 0, 0);
+        const at = (x) => [...canvas.getImageData(x, 45, 1, 1).data];
+        return [image.naturalHeight, at(50), at(image.naturalWidth - 50)];
+    }""")
+    assert height == 90
+    assert first + last == pytest.approx([255, 0, 0, 255, 0, 0, 255, 255], abs=20)
+
+
+def test_strips_shrink_to_fit_the_page(caplog):
+    files = {"a": write_video("a.mp4", "testsrc2=d=2,noise=alls=40:allf=t")}
+    full = len(make_strips(files).pictures["a"])
+    assert len(make_strips(files, full // 4).pictures["a"]) <= full // 4
+    assert not make_strips(files, 50).pictures and "no room" in caplog.text
+
+
+def test_a_large_report_draws_one_page_of_videos_at_a_time(open_page):
+    chance = random.Random(0)
+    words = [f"word{n}" for n in range(50)]
+
+    def system():
+        return {f"v{n}": " ".join(chance.choices(words, k=8)) for n in range(3000)}
+
+    references = {video: [caption] for video, caption in system().items()}
+    report(references=references, **{f"s{n}": system() for n in range(5)})
+    page = open_page()
+    first = texts(page, "h3")
+    assert len(first) == 25 and texts(page, "#position") == ["Page 1 of 120"]
+    page.click("#next")
+    assert len(set(texts(page, "h3") + first)) == 50
+    page.fill("#search", "v2999")
+    assert texts(page, "h3") == ["v2999"] and texts(page, "#count") == ["1 of 3,000 videos"]
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders():
+    refs = write_results("refs.json", [(video, each[0]) for video, each in REFERENCES.items()])
+    files = [write_results(f"{run}/test.json", GOOD.items()) for run in ("a", "b")]
+    assert list(results.read_systems(files, refs, None, None, False).captions) == [
+        "a/test",
+        "b/test",
+    ]
+
+
+def test_bad_input_is_refused_and_nothing_is_overwritten(monkeypatch):
+    report(good=GOOD)
+    before = Path("page.html").read_bytes()
+    write_results("short.json", list(GOOD.items())[:2])
+    Path("videos").mkdir()
+    Path("videos/other.mp4").touch()
+    for hypotheses, changes, message in [
+        (["good.json", "short.json"], {}, "not in short.json: man"),
+        (["short.json"], {}, "not a whole split"),
+        (["good.json"] * 2, {}, "more than one system is good.json"),
+        (["good.json"] * 101, {}, "1 to 100 systems"),
+        (["good.json"], {"names": ["a", "b"]}, "1 files but 2 --names"),
+        (["good.json"], {"output": "good.json"}, "is one of the inputs"),
+        (["good.json"], {"video_dir": "videos"}, "holds none of the scored videos"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            write_report(hypotheses, "refs.json", **{"output": "page.html"} | changes)
+    monkeypatch.setattr(results, "MAX_CHARACTERS", 100)
+    with pytest.raises(InputError, match="over 100 characters"):
+        write_report(["good.json"], "refs.json", "page.html")
+    assert Path("page.html").read_bytes() == before
+
+
+def test_msvd_videos_are_found_under_their_youtube_names(shared, open_page):
+    data = shared / "data"
+    references = data / "msvd/clip4caption-pkl/raw-captions_mapped.pkl"
+    systems = [data / "predictions/msvd/knight.json"]
+    assert not write_report(systems, references, "page.html", video_dir=data / "msvd/videos")
+    page = open_page()
+    page.check("#pictured")
+    assert page.locator("img").count() == 8
