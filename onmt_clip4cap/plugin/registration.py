@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib import metadata
 from types import ModuleType
 
-from onmt_clip4cap.plugin import commands, models, options, repairs
+from onmt_clip4cap.plugin import commands, configs, models, options, repairs
 
 HOST_VERSION = "1.2.0"
 
@@ -32,5 +32,6 @@ def load_and_patch(module: ModuleType, load: Callable[[ModuleType], None]) -> No
     with repairs.importing_host():
         load(module)
     repairs.apply()
+    configs.apply()
     options.apply()
     models.apply()
