@@ -10,10 +10,17 @@ import numpy as np
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.settings import Sampling
-from onmt_clip4cap.files import PathLike, check_format_version, write_text, written_aside
+from onmt_clip4cap.files import (
+    PathLike,
+    check_format_version,
+    read_bytes,
+    write_text,
+    written_aside,
+)
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+MAX_FEATURE_BYTES = 2**30  # a file; an hour of 2048-d features at 30 frames a second fits
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def read_manifest(folder: PathLike) -> Manifest | None:
     if not path.exists():
         return None
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_bytes(path))
         check_format_version(path, content["format_version"], FORMAT_VERSION)
         return Manifest.from_dict(content)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
@@ -106,10 +113,12 @@ def record_manifest(folder: PathLike, manifest: Manifest) -> None:
 
 def read_features(path: PathLike) -> np.ndarray:
     """Read and check one video's features, as float32 ``(n_frames, dim)``."""
+    if Path(path).stat().st_size > MAX_FEATURE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FEATURE_BYTES // 2**20} MiB")
     with Path(path).open("rb") as stream:
         try:
             features = np.lib.format.read_array(stream, allow_pickle=False)
-        except (ValueError, MemoryError) as error:
+        except Exception as error:  # a damaged header can raise nearly anything
             raise InputError(f"{path} is damaged, or is not a .npy array: {error}") from error
     if features.ndim == 3 and features.shape[1] == 1:
         features = features[:, 0]

@@ -1,28 +1,39 @@
 """Reading users' text files, and writing files that are either whole or absent."""
 
+import errno
+import logging
 import math
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from onmt_clip4cap.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_INPUT_BYTES = 2**30  # several million captions; MSR-VTT takes 23 MB
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_MAX_CHAOS = 0.2  # nearly any bytes fit Windows-1252, but other code pages come out as a mess
+# Nearly any bytes fit Windows-1252, but other scripts come out as runs that no Western word has.
+_GARBLED = re.compile(r"[\0-\x08]|[\xa1-\u017f]{4}|[\xc2\xc3][\xa0-\xbf]|\xe2\u20ac")
+_NOT_ASCII = re.compile(r".{0,20}[^\0-\x7f].{0,20}")
 
 
 def read_bytes(path: PathLike) -> bytes:
     """Read a whole file of captions or ids, unless it is too large to be one."""
-    path = Path(path)
-    if path.stat().st_size > MAX_INPUT_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_INPUT_BYTES // 2**20} MiB")
-    return path.read_bytes()
+    content = bytearray()
+    with Path(path).open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size  # 0 for a pipe or a device, which may never end
+        while max(size, len(content)) <= MAX_INPUT_BYTES:
+            if not (block := stream.read(2**20)):
+                return bytes(content)
+            content += block
+    raise InputError(f"{path} is over the limit of {MAX_INPUT_BYTES // 2**20} MiB")
 
 
 def read_text(path: PathLike) -> str:
@@ -34,8 +45,14 @@ def read_text(path: PathLike) -> str:
         read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and match.chaos > _MAX_CHAOS):
+    if match is None or (match.encoding == "cp1252" and _GARBLED.search(str(match))):
         raise InputError(f"{path} is not text in a known encoding; save it as UTF-8")
+    if match.encoding == "cp1252" and (sample := _NOT_ASCII.search(str(match))):
+        # The bytes cannot tell Polish or Turkish from French.
+        logger.warning(
+            "%s is not UTF-8, and is read as Windows-1252: %r. If that is wrong, save it as UTF-8",
+            *(path, sample[0].strip()),
+        )
     return str(match)
 
 
@@ -73,15 +90,31 @@ def written_aside(path: PathLike) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as stream:
+        with _created_as(partial) as stream:
             yield stream
         partial.replace(target)
     except OSError as error:
+        if error.errno is None and str(error).endswith(" written"):  # numpy's "9 requested and 4"
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
         if error.errno and error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _created_as(path: Path) -> Iterator[BinaryIO]:
+    """Give a new file, which has no name until it is whole: a killed process leaves nothing."""
+    nameless = None
+    with suppress(AttributeError, OSError):  # only Linux has them, and not on NFS
+        nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with path.open("xb") if nameless is None else os.fdopen(nameless, "wb") as stream:
+        yield stream
+        if nameless is not None:
+            stream.flush()
+            # Any src_dir_fd makes Python call linkat, which follows the link in /proc.
+            os.link(f"/proc/self/fd/{nameless}", path, src_dir_fd=nameless)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -90,21 +123,20 @@ def write_text(path: PathLike, text: str) -> None:
         stream.write(text.encode())
 
 
-def replace_files(texts: Mapping[Path, str], outdated: Iterable[Path] = ()) -> None:
+def replace_files(contents: Mapping[Path, str | bytes], outdated: Iterable[Path] = ()) -> None:
     """Write files that belong together, and remove ``outdated`` ones.
 
     The old files stay until every new one is on disk, and go before any new one takes its name:
-    an interruption can leave a file missing, but never old files beside new ones.
+    an interruption can leave a file missing, but never old files beside new ones. The first file
+    goes first and comes back last, so it is there only when all are.
     """
     with ExitStack() as renames:
-        for path, text in texts.items():
+        for path, content in contents.items():
             stream = renames.enter_context(written_aside(path))
-            stream.write(text.encode())
+            stream.write(content.encode() if isinstance(content, str) else content)
             stream.flush()
-        for path in outdated:
+        for path in [*(path.resolve() for path in contents), *outdated]:
             path.unlink(missing_ok=True)
-        for path in texts:
-            path.resolve().unlink(missing_ok=True)
 
 
 def check_format_version(path: PathLike, found: object, supported: int) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import pickle
+from typing import Any
 
 import torch
 from onmt.inputters import audio_dataset, image_dataset, inputter, text_dataset, vec_dataset
@@ -11,7 +12,9 @@ from torchtext.data import Example, Field, RawField
 from torchtext.data.utils import _split_tokenizer
 from torchtext.vocab import Vocab
 
-# A file may call whatever torch allows, with any arguments. These do no harm when called.
+# A file may call whatever torch allows, with any arguments, and through torch's own helpers also
+# whatever those calls return. So none of these may have an effect, or hand out an attribute that
+# the file names; a partial can then wrap only what is harmless already.
 HARMLESS = (
     argparse.Namespace,
     functools.partial,
@@ -51,6 +54,16 @@ def _stand_in(real: type) -> type:
     return type(real.__name__, (), {"__new__": blank})
 
 
+def _restore_field(field: Field, state: dict[str, Any]) -> None:
+    """Replace torchtext's way, which loads any tokenizer or part of torch that the file names."""
+    dtype = vars(torch).get(state["dtype"])
+    if not isinstance(dtype, torch.dtype):
+        raise pickle.UnpicklingError(f"GLOBAL torch.{state['dtype']} is not a type of number")
+    if not callable(state["tokenize"]):
+        raise pickle.UnpicklingError("GLOBAL get_tokenizer(...) may not be called")
+    vars(field).update(state, dtype=dtype)
+
+
 @functools.cache
 def allow_host_classes() -> None:
     """Add OpenNMT-py's classes to those that ``torch.load`` accepts with ``weights_only``."""
@@ -59,4 +72,5 @@ def allow_host_classes() -> None:
         name = f"{real.__module__}.{real.__qualname__}"
         # torch fills only classes that it lists. No pickle can spell a name with a line break.
         allowed += [(_stand_in(real), name), (real, f"{name}\n")]
+    Field.__setstate__ = _restore_field
     torch.serialization.add_safe_globals(allowed)

@@ -1,6 +1,10 @@
 """Files in ``torch.save``'s format, loaded without running code from them."""
 
+import io
+import os
 import re
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +13,15 @@ import torch
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.files import PathLike, written_aside
+from onmt_clip4cap.memory_cap import memory_cap
 from onmt_clip4cap.old_torch_files import is_old_container, load_old_container
+
+MAX_SHARING = 16  # tied weights use their bytes several times over
+
+
+def is_torch_file(path: PathLike) -> bool:
+    with Path(path).open("rb") as stream:
+        return is_old_container(stream) or zipfile.is_zipfile(stream)
 
 
 def load_torch_file(path: PathLike) -> Any:
@@ -18,15 +30,42 @@ def load_torch_file(path: PathLike) -> Any:
         try:
             if Path(path).suffix == ".safetensors":
                 return safetensors.torch.load_file(path)
-            if is_old_container(stream):
-                return load_old_container(stream)
-            return torch.load(stream, map_location="cpu", weights_only=True)
+            with memory_cap(os.fstat(stream.fileno()).st_size):
+                if is_old_container(stream):
+                    content = load_old_container(stream)
+                else:
+                    content = torch.load(stream, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged pickle can raise nearly anything
             if refused := re.search(r"GLOBAL (\S+)", str(error)):
                 raise InputError(
                     f"{path} holds a {refused[1]}, and loading that could run code from the file"
                 ) from error
+            if isinstance(error, MemoryError) or "allocate memory" in str(error):
+                raise InputError(f"{path} asks for more memory than it may have") from error
             raise InputError(f"{path} is damaged, or is not a PyTorch file") from error
+    check_tensor_sizes([content], path)
+    return content
+
+
+def check_tensor_sizes(contents: Iterable[object], path: PathLike) -> None:
+    """Refuse tensors far larger than their file: with a stride of 0, one value fills any shape."""
+    n_bytes, waiting, seen = 0, list(contents), set()
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, torch.Tensor):
+            n_bytes += item.numel() * item.element_size()
+        elif isinstance(item, dict | list | tuple) and id(item) not in seen:
+            seen.add(id(item))
+            waiting += item.values() if isinstance(item, dict) else item
+    if n_bytes > MAX_SHARING * Path(path).stat().st_size:
+        raise InputError(f"{path} claims {n_bytes:,} bytes of tensors, far more than it holds")
+
+
+def torch_bytes(content: object) -> bytes:
+    """Give what ``torch.save`` would write."""
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    return buffer.getvalue()
 
 
 def save_torch_file(content: object, path: PathLike) -> None:

@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import example, given
@@ -54,13 +56,27 @@ def test_one_line_is_split_and_join(text):
         bytes(range(255)) * 9,
         "v1,一只狗在草地上跑".encode("gbk"),
         "v1,собака бежит".encode("cp1251"),
+        ("v1,a dog runs\n" * 999 + "v2,σκύλος").encode("cp1253"),
+        "v1,un café\n".encode() + "v2,un café\n".encode("cp1252"),
     ],
-    ids=["binary", "gbk", "cp1251"],
+    ids=["binary", "gbk", "cp1251", "one greek word", "mixed"],
 )
 def test_other_encodings_are_refused(tmp_path, content):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(InputError, match="not text"):
         read_text(tmp_path / "a")
+
+
+def test_a_code_page_that_may_be_another_is_shown(tmp_path, caplog):
+    (tmp_path / "a").write_bytes("v1,a dog\nv2,mały pies\n".encode("cp1250"))
+    read_text(tmp_path / "a")
+    assert "is read as Windows-1252: 'v2,ma³y pies'" in caplog.text
+
+
+def test_an_endless_file_is_refused(monkeypatch):
+    monkeypatch.setattr(files, "MAX_INPUT_BYTES", 2**21)
+    with pytest.raises(InputError, match="limit of 2 MiB"):
+        read_text("/dev/zero")
 
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
@@ -77,6 +93,24 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert caught.value.filename == str(tmp_path / "a")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "old"}
+
+
+def test_a_killed_writer_leaves_nothing(tmp_path):
+    script = f"""
+import os
+from onmt_clip4cap.files import written_aside
+with written_aside({str(tmp_path / "a")!r}) as stream:
+    stream.write(bytes(10**6))
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_writing_works_where_every_file_needs_a_name(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE")
+    write_text(tmp_path / "a", "new")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "new"}
 
 
 def test_writing_follows_a_link(tmp_path):

@@ -7,8 +7,10 @@ from typing import Any
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.files import PathLike, read_bytes
+from onmt_clip4cap.memory_cap import memory_cap
 
 PICKLE_SUFFIXES = (".pkl", ".pickle")
+MAX_UNFOLDING = 20  # items, or 16 characters, for a byte of the file
 
 _CONTAINERS = {
     ("collections", "OrderedDict"): collections.OrderedDict,
@@ -27,11 +29,31 @@ class _DataUnpickler(pickle.Unpickler):
 
 def read_pickle(path: PathLike) -> Any:
     """Load a pickle of dicts, lists, strings and numbers, from Python 2 or 3."""
+    content = read_bytes(path)
     # MSVD's Python 2 strings are UTF-8; reading them as Latin-1 garbles every accent.
-    unpickler = _DataUnpickler(io.BytesIO(read_bytes(path)), encoding="utf-8", errors="replace")
+    unpickler = _DataUnpickler(io.BytesIO(content), encoding="utf-8", errors="replace")
     try:
-        return unpickler.load()
+        with memory_cap(len(content)):
+            data = unpickler.load()
+    except MemoryError as error:
+        raise InputError(f"{path} asks for more memory than it may have") from error
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(
             f"{path} is not a pickle of plain lists, dicts and text: {error or type(error)}"
         ) from error
+    _check_unfolded_size(data, MAX_UNFOLDING * len(content), path)
+    return data
+
+
+def _check_unfolded_size(data: object, limit: int, path: PathLike) -> None:
+    """Refuse a pickle that repeats its own parts without end, at two bytes a repeat."""
+    size, waiting = 0, [data]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            size += len(item) // 16
+        elif isinstance(item, dict | list | tuple | set | frozenset):
+            size += len(item)
+            waiting += item.values() if isinstance(item, dict) else item
+        if size > limit:
+            raise InputError(f"{path} unfolds to far more than it holds")

@@ -2,21 +2,23 @@
 
 import logging
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from onmt.inputters import get_fields, inputter
 
+from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.feature_lists import common_manifest, locate_features, read_names
 from onmt_clip4cap.features import read_features
-from onmt_clip4cap.files import read_lines
+from onmt_clip4cap.files import read_lines, replace_files
 from onmt_clip4cap.model.vocabulary import Vocabulary, use_wordpieces, words
-from onmt_clip4cap.torch_files import save_torch_file
+from onmt_clip4cap.torch_files import is_torch_file, torch_bytes
 from onmt_clip4cap.training.shards import (
     checksum,
     load_fields,
@@ -71,13 +73,16 @@ def preprocess(opt: Namespace) -> None:
     checksums = _check_features([file for pairs in corpora for file in pairs.files])
     manifest = common_manifest(checksums)
 
-    new_shards = [Path(f"{opt.save_data}.{pairs.name}.0.pt") for pairs in corpora]
-    for path, pairs in zip(new_shards, corpora, strict=True):
-        save_torch_file(make_shard(path, pairs.captions, pairs.files, checksums, manifest), path)
+    shards = {Path(f"{opt.save_data}.{pairs.name}.0.pt"): pairs for pairs in corpora}
+    vocabulary = Path(f"{opt.save_data}.vocab.pt")
+    contents = {vocabulary: torch_bytes(fields)} | {
+        path: torch_bytes(make_shard(path, pairs.captions, pairs.files, checksums, manifest))
+        for path, pairs in shards.items()
+    }
+    with FileLock(vocabulary.with_name(".preprocess.lock")):
+        replace_files(contents, outdated=set(old_shards) - set(shards))
+    for path, pairs in shards.items():
         logger.info("%s: %d captions of %d videos", path, len(pairs.files), len(set(pairs.files)))
-    save_torch_file(fields, f"{opt.save_data}.vocab.pt")
-    for path in set(old_shards) - set(new_shards):
-        path.unlink()
 
 
 def _read_pairs(name: str, src: str, tgt: str, src_dir: str) -> Pairs:
@@ -90,6 +95,10 @@ def _read_pairs(name: str, src: str, tgt: str, src_dir: str) -> Pairs:
     for number, (line, caption) in enumerate(zip(names, captions, strict=True), 1):
         if caption and not line:
             raise InputError(f"{src}: line {number} is empty, but {tgt} has a caption there")
+        if len(caption) > MAX_CAPTION_CHARACTERS:
+            raise InputError(
+                f"{tgt}: line {number} is over the limit of {MAX_CAPTION_CHARACTERS:,} characters"
+            )
     if not any(names):
         raise InputError(f"{src} lists no videos")
     files = locate_features([line for line in names if line], src_dir, src)
@@ -98,9 +107,11 @@ def _read_pairs(name: str, src: str, tgt: str, src_dir: str) -> Pairs:
 
 def _build_fields(opt: Namespace, train: list[Pairs], filtered: list[Pairs]) -> dict[str, Any]:
     """Make the vocabulary, and leave out the captions that are too long in its tokens."""
-    if opt.src_vocab:  # how stock OpenNMT-py reuses a .vocab.pt
+    if opt.src_vocab and is_torch_file(opt.src_vocab):  # how stock OpenNMT-py reuses a .vocab.pt
         fields = load_fields(opt.src_vocab)
     else:
+        if opt.src_vocab:
+            logger.warning("Videos have no words, so %s is unused; see -tgt_vocab", opt.src_vocab)
         fields = get_fields("vec", 0, 0, tgt_truncate=opt.tgt_seq_length_trunc)
         del fields["corpus_id"]
         fields["tgt"].base_field.lower = opt.lower
@@ -129,9 +140,10 @@ def _build_fields(opt: Namespace, train: list[Pairs], filtered: list[Pairs]) -> 
 
 def _build_word_vocabulary(field: Any, counts: Counter, opt: Namespace) -> None:
     if opt.tgt_vocab:
-        listed_words: dict[str, Counter] = defaultdict(Counter)
-        inputter._load_vocab(opt.tgt_vocab, "tgt", listed_words, opt.tgt_words_min_frequency)
-        counts = listed_words["tgt"]
+        chosen = dict.fromkeys(line.split()[0] for line in read_lines(opt.tgt_vocab) if line)
+        # Falling counts keep the file's order.
+        highest = len(chosen) + opt.tgt_words_min_frequency
+        counts = Counter({word: highest - i for i, word in enumerate(chosen)})
     inputter._build_field_vocab(
         field,
         counts,

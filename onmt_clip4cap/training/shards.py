@@ -17,7 +17,7 @@ from onmt_clip4cap.feature_lists import check_same_origin, video_id
 from onmt_clip4cap.features import Manifest, read_features
 from onmt_clip4cap.files import check_format_version
 from onmt_clip4cap.host_pickles import allow_host_classes
-from onmt_clip4cap.torch_files import load_torch_file
+from onmt_clip4cap.torch_files import check_tensor_sizes, load_torch_file
 
 FORMAT_VERSION = 1
 
@@ -31,6 +31,12 @@ class Corpus:
     features: list[np.ndarray]  # each (n_frames, dim)
     video_ids: list[str]  # empty for stock shards, which do not keep them
     manifest: Manifest | None = None
+
+    def captions_by_video(self) -> list[list[str]]:
+        by_video: list[list[str]] = [[] for _ in self.features]
+        for video, caption in zip(self.video_of_caption.tolist(), self.captions, strict=True):
+            by_video[video].append(caption)
+        return by_video
 
 
 def shard_name(side: str, corpus_id: str | None = None) -> str:
@@ -101,10 +107,11 @@ def join_corpora(corpora: Sequence[Corpus], source: str) -> Corpus:
 def _load_shard(path: Path) -> Corpus:
     shard = load_torch_file(path)
     if isinstance(shard, Dataset):
-        return _from_stock_shard(shard)
+        return _from_stock_shard(shard, path)
+    if isinstance(shard, dict) and "format_version" in shard:
+        check_format_version(path, shard["format_version"], FORMAT_VERSION)
     if not isinstance(shard, dict) or "video_of_caption" not in shard:
         raise InputError(f"{path} is not a shard from onmt_preprocess -data_type vec")
-    check_format_version(path, shard["format_version"], FORMAT_VERSION)
     files = shard["files"].split("\n")
     return Corpus(
         shard["captions"].split("\n"),
@@ -139,8 +146,9 @@ def _read_unchanged(
     return videos
 
 
-def _from_stock_shard(shard: Dataset) -> Corpus:
+def _from_stock_shard(shard: Dataset, path: Path) -> Corpus:
     """Keep one copy of the features that a stock shard repeats for every caption."""
+    check_tensor_sizes((example.src for example in shard.examples), path)
     numbers: dict[bytes, int] = {}
     videos: list[np.ndarray] = []
     video_of_caption = []

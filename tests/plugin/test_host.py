@@ -137,4 +137,4 @@ def test_a_full_disk_is_one_message_and_damages_nothing():
     assert result.returncode == 1
     assert result.stderr.endswith("onmt_train: error: words_step_150.pt: File too large\n")
     assert Path("words_step_150.pt").read_bytes() == before
-    assert list(Path().glob(".*")) == []
+    assert list(Path().glob(".*.partial")) == []

@@ -44,6 +44,13 @@ def test_stock_vocabulary_options_apply():
     assert preprocess("-tgt_vocab chosen")[1].tokens[4:] == ["runs", "cat"]
 
 
+def test_word_lists_are_read_as_editors_save_them(capsys):
+    Path("chosen").write_text("runs 7\r\n\r\ncat 9\r\n", encoding="utf-8-sig")
+    assert preprocess("-tgt_vocab chosen -src_vocab chosen")[1].tokens[4:] == ["runs", "cat"]
+    assert "chosen is unused" in capsys.readouterr().err
+    assert preprocess("-src_vocab data.vocab.pt")[1].tokens[4:] == ["runs", "cat"]
+
+
 def test_frame_limits_are_not_ignored_in_silence(capsys):
     preprocess()
     assert "-max_frames" not in capsys.readouterr().err
@@ -100,6 +107,7 @@ def mix_two_image_models():
         (lambda: Path("val.tgt").unlink(), "valid tgt file"),
         (lambda: write_lines("train.tgt", [""] * 96), "every caption in train.tgt is empty"),
         (lambda: shutil.copy("vocab.txt", "features/manifest.json"), "is not a feature manifest"),
+        (lambda: write_lines("val.tgt", ["a " * 6000] * 24), "val.tgt: line 1 is over the limit"),
         (mix_two_image_models, "clip-first.*clip-second"),
     ],
 )
