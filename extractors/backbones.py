@@ -56,17 +56,22 @@ class Backbone:
         return digest.hexdigest()
 
 
-def load_backbone(name: str, state: Mapping[str, Tensor] | None = None) -> Backbone:
+def load_backbone(
+    name: str, state: Mapping[str, Tensor] | None = None, is_tower_state: bool = False
+) -> Backbone:
     """Load a model, downloading it if need be.
 
     Args:
         name: ``ARCHITECTURE/WEIGHTS``, ``hf-hub:REPOSITORY`` or ``local-dir:FOLDER`` for
             open_clip, or ``timm/NAME``.
         state: an open_clip model's weights, in place of the published ones.
+        is_tower_state: ``state`` is of the image tower alone, and only that is returned.
     """
     try:
         with _quiet_open_clip():
-            return _load_timm(name) if name.startswith(TIMM_PREFIX) else _load_clip(name, state)
+            if name.startswith(TIMM_PREFIX):
+                return _load_timm(name)
+            return _load_clip(name, state, is_tower_state)
     except InputError:
         raise
     except Exception as error:  # the two libraries and the model hub share no error type
@@ -74,12 +79,20 @@ def load_backbone(name: str, state: Mapping[str, Tensor] | None = None) -> Backb
         raise InputError(f"cannot load the backbone {name}: {cause}") from error
 
 
+def is_built_in(name: str) -> bool:
+    """Tell whether open_clip or timm itself lists this model, and so decides what is downloaded."""
+    if name.startswith(TIMM_PREFIX):
+        return timm.models.is_model_pretrained(name.removeprefix(TIMM_PREFIX))
+    architecture, _, tag = name.partition("/")
+    return bool(open_clip.get_pretrained_cfg(architecture, tag))
+
+
 def open_clip_architecture(name: str) -> str:
     """Return the part of a backbone's name that open_clip calls the model's name."""
     return name if name.startswith((HUB_PREFIX, LOCAL_PREFIX)) else name.partition("/")[0]
 
 
-def _load_clip(name: str, state: Mapping[str, Tensor] | None) -> Backbone:
+def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
     tag = None
     published: dict[str, Any] = {}
     if name.startswith(LOCAL_PREFIX):  # the name is recorded, and used from other folders
@@ -96,9 +109,11 @@ def _load_clip(name: str, state: Mapping[str, Tensor] | None) -> Backbone:
             force_quick_gelu=published.get("quick_gelu", False),
             force_preprocess_cfg=published,
         )
+    config = model.visual.preprocess_cfg
+    if is_tower_state:
+        model = model.visual
     if state is not None:
         model.load_state_dict(state)
-    config = model.visual.preprocess_cfg
     size = _side(config["size"], name)
     framing = Framing(size, size, config["resize_mode"], config["interpolation"])
     return Backbone(name, model.eval(), framing, config["mean"], config["std"])

@@ -48,7 +48,7 @@ class Decoder:
     def _sample(self, video: Video) -> Iterable[np.ndarray]:
         sampled = first_of_each_interval(video.frame_seconds, self.sampling.frames_per_second)
         if not self.sampling.max_frames:
-            return self._scan(video, len(sampled))
+            return (frame for _, frame in self.scan(video, len(sampled)))
         if video.has_exact_times:
             kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
             if len(frames := self._pick(video, kept)) == len(kept):
@@ -67,18 +67,18 @@ class Decoder:
     def _scan_and_thin(self, video: Video, n_expected: int) -> tuple[list[np.ndarray], int]:
         kept = set(thin_evenly(n_expected, self.sampling.max_frames).tolist())
         frames, index = [], -1
-        for index, frame in enumerate(self._scan(video, n_expected)):
+        for index, (_, frame) in enumerate(self.scan(video, n_expected)):
             if index in kept:
                 frames.append(frame)
         return frames, index + 1
 
-    def _scan(self, video: Video, n_expected: int) -> Iterator[np.ndarray]:
-        """Decode the whole video, and yield the first frame of each interval."""
+    def scan(self, video: Video, n_expected: int) -> Iterator[tuple[float, np.ndarray]]:
+        """Decode the whole video, and yield each interval's first frame after its time."""
         n_found = 0
         with borrowed_worker() as worker:
-            for frame in worker.call(self.timeout_seconds, _scanned, self, video.url):
+            for timed_frame in worker.call(self.timeout_seconds, _scanned, self, video.url):
                 n_found += 1
-                yield frame
+                yield timed_frame
             messages = worker.messages
         if n_found == 0 or (messages and n_found < 0.9 * n_expected - 1):
             raise VideoError(
@@ -105,7 +105,7 @@ def plan_stretches(video: Video, indices: np.ndarray) -> list[Stretch]:
 # What follows runs in a worker.
 
 
-def _scanned(decoder: Decoder, url: str) -> Iterator[np.ndarray]:
+def _scanned(decoder: Decoder, url: str) -> Iterator[tuple[float, np.ndarray]]:
     with opened(url, av.logging.ERROR) as (container, stream):
         convert = _start(decoder, stream)
         first, now, last_interval = None, 0, -1.0
@@ -117,7 +117,7 @@ def _scanned(decoder: Decoder, url: str) -> Iterator[np.ndarray]:
             interval = interval_of(elapsed_seconds, decoder.sampling.frames_per_second)
             if interval > last_interval:
                 last_interval = interval
-                yield convert(frame)
+                yield elapsed_seconds, convert(frame)
 
 
 def _picked(decoder: Decoder, url: str, stretches: list[Stretch]) -> Iterator[np.ndarray]:

@@ -10,12 +10,13 @@ import torch
 
 from onmt_clip4cap.devices import choose_device, choose_dtype
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones import Backbone
 from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.read_ahead import decode_ahead
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.features import Manifest, Weights
 from onmt_clip4cap.files import PathLike
 
 BATCH_FRAMES_CPU = 32
@@ -28,7 +29,8 @@ class VideoEncoder:
     """Loads an image model once, and encodes any number of videos with it.
 
     Args:
-        backbone: an open_clip or timm model's name; by default OpenAI's ViT-B/32.
+        backbone: an open_clip or timm model's name, by default OpenAI's ViT-B/32; or a model that
+            is already loaded, with its identity.
         vtm: a file of tuned weights, in place of ``backbone``.
         sampling: which frames to encode.
         hardware: the device, the precision and the number of decoders.
@@ -37,7 +39,7 @@ class VideoEncoder:
 
     def __init__(
         self,
-        backbone: str | None = None,
+        backbone: str | tuple[Backbone, Weights] | None = None,
         vtm: PathLike | None = None,
         sampling: Sampling = DEFAULT_SAMPLING,
         hardware: Hardware = DEFAULT_HARDWARE,
@@ -45,7 +47,8 @@ class VideoEncoder:
     ) -> None:
         self.hardware = hardware
         self.device, self.dtype = device_and_dtype(hardware)
-        self.backbone, weights = load_weights(backbone, vtm)
+        loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
+        self.backbone, weights = loaded
         if not keep_text_tower:
             self.backbone = replace(self.backbone, model=self.backbone.image_tower)
         self.backbone.image_tower.to(self.device, self.dtype)

@@ -35,6 +35,8 @@ class Video:
     frame_seconds: np.ndarray  # when each stored frame is shown, in order
     key_frame_before: np.ndarray  # the index of the last key frame at or before each
     has_exact_times: bool  # a packet carries the very time of its frame
+    length_seconds: float  # from the start of the first frame to the end of the last
+    delay_seconds: float  # how long the sound plays before the first frame
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class _Header:
     container: str
     tick_seconds: float
     stated_seconds: float
+    delay_seconds: float
 
 
 def probe(path: Path, timeout_seconds: float) -> Video:
@@ -76,6 +79,8 @@ def probe(path: Path, timeout_seconds: float) -> Video:
         seconds[order],
         np.maximum.accumulate(np.arange(len(order)) * is_key_frame[order].astype(bool)),
         has_times and header.container.startswith(("mov", "matroska", "mpegts", "flv")),
+        float(found_seconds),
+        header.delay_seconds,
     )
 
 
@@ -112,7 +117,9 @@ def _list_packets(url: str) -> Iterator:
     with opened(url, av.logging.WARNING) as (container, stream):
         check_shape(stream.width, stream.height, stream)
         tick_seconds = float(stream.time_base or 0)
-        yield _Header(container.format.name, tick_seconds, _stated_seconds(container, stream))
+        delay = (stream.start_time or 0) * tick_seconds - (container.start_time or 0) / av.time_base
+        stated_seconds = _stated_seconds(container, stream)
+        yield _Header(container.format.name, tick_seconds, stated_seconds, max(delay, 0))
         rows = (
             (packet.pts, packet.dts, packet.duration, packet.is_keyframe, packet.is_discard)
             for packet in read_packets(container, stream)

@@ -28,7 +28,7 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
     for source in map(Path, sources):
         if not source.exists():
             raise InputError(f"{source}: there is no such file or folder")
-        for path in _videos_in(source) if source.is_dir() else [source]:
+        for path in videos_in(source) if source.is_dir() else [source]:
             first = videos.setdefault(path.stem, path)
             if first != path and os.path.realpath(first) != os.path.realpath(path):
                 clashes.append(f"{first} and {path} are both {path.stem!r}")
@@ -40,7 +40,8 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
     return dict(sorted(videos.items()))
 
 
-def _videos_in(folder: Path) -> list[Path]:
+def videos_in(folder: Path) -> list[Path]:
+    """List the videos anywhere in a folder."""
     files = list(_visible_files(folder, ancestors=frozenset()))
     videos = [path for path in files if EXTENSIONS.fullmatch(path.suffix)]
     if not videos:

@@ -69,6 +69,13 @@ def other_clip(tmp_path_factory):
     return write_clip(tmp_path_factory.mktemp("clip") / "other", seed=1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def notes_of_tuned_weights_kept_apart(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def gloo_on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")

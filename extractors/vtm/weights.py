@@ -9,6 +9,7 @@ from torch import Tensor
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import HUB_PREFIX, TIMM_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
+from onmt_clip4cap.extractors.whereabouts import remember_tuned
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.files import PathLike, check_format_version
 from onmt_clip4cap.torch_files import load_torch_file
@@ -42,7 +43,9 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     except InputError as error:
         raise InputError(f"{vtm}: {error}") from error
     tuned_on = None if content["tuned_on"] is None else tuple(content["tuned_on"])
-    return backbone, Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
+    weights = Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
+    remember_tuned(weights.digest, vtm)
+    return backbone, weights
 
 
 def describe_tuned(backbone: Backbone, tuned_on: Iterable[str]) -> dict[str, Any]:
