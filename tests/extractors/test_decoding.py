@@ -42,7 +42,7 @@ def assert_close(actual, expected, tolerance):
 @pytest.fixture
 def seeks(monkeypatch):
     """The key frames that were jumped to. Decoding the whole video instead adds a ``None``."""
-    jumps, plan, scan = [], decoding.plan_stretches, Decoder._scan
+    jumps, plan, scan = [], decoding.plan_stretches, Decoder.scan
 
     def planning(*arguments):
         stretches = plan(*arguments)
@@ -50,7 +50,7 @@ def seeks(monkeypatch):
         return stretches
 
     monkeypatch.setattr(decoding, "plan_stretches", planning)
-    monkeypatch.setattr(Decoder, "_scan", lambda *call: jumps.append(None) or scan(*call))
+    monkeypatch.setattr(Decoder, "scan", lambda *call: jumps.append(None) or scan(*call))
     return jumps
 
 
