@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 from argparse import Namespace
+from collections import Counter
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -12,7 +13,12 @@ from unittest import mock
 
 import numpy as np
 import torch
+from onmt.decoders.ensemble import EnsembleModel
+from onmt.inputters import get_fields
+from onmt.translate import GNMTGlobalScorer
+from torchtext.vocab import Vocab
 
+from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.features import MANIFEST_NAME, Manifest, Sampling, Weights, write_features
 from onmt_clip4cap.model.building import build_clip4cap_model, checkpoint_weights
 from onmt_clip4cap.training.checkpoints import load_checkpoint
@@ -123,3 +129,24 @@ def random_model(seed, **changes):
     for parameter in model.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     return model
+
+
+def random_translator(seed, n_models=1, raw_probs=False, penalty="none", **options):
+    fields = get_fields("vec", 0, 0)
+    tokens = ["<unk>", "<blank>", "<s>", "</s>", *"abcdefghij"]
+    fields["tgt"].base_field.vocab = Vocab(Counter(), specials=tokens)
+    models = [random_model(seed + i, dec_layers=1 + i) for i in range(n_models)]
+    for model in models:  # so that captions vary, and end at many lengths
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                parameter.data.zero_()
+        model.decoder.positions.table.weight.data *= 3
+        model.generator.weight = torch.nn.Parameter(0.5 * torch.randn(14, 16))
+        model.generator.bias.data[3] = 1
+    model = EnsembleModel(models, raw_probs) if n_models > 1 else models[0]
+    scorer = GNMTGlobalScorer(0.7 if penalty == "wu" else 0, 0, penalty, "none")
+    return CaptionTranslator(model, fields, None, None, global_scorer=scorer, **options)
+
+
+def random_videos(n_videos):
+    return [torch.randn(int(torch.randint(1, 8, ())), DIM) for _ in range(n_videos)]

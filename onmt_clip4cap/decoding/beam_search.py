@@ -1,19 +1,12 @@
 """Beam search that returns what OpenNMT-py's does, and skips the work that cannot matter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from onmt_clip4cap.decoding.stepping import Stepper
-
-
-class Hypothesis(NamedTuple):
-    token_ids: list[int]  # with the end token, unless the length limit came first
-    score: float
-    attention: Tensor | None = None  # (n_tokens, n_frames)
+from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens, top_tokens
 
 
 @dataclass(frozen=True)
@@ -27,33 +20,31 @@ class Beams:
     parents: Tensor  # rows in the step before
 
     def __getitem__(self, rows: Tensor) -> "Beams":
-        return Beams(*(values[rows] for values in vars(self).values()))
+        numbers = rows.nonzero()[:, 0]
+        return Beams(*(values[numbers] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class BeamSearch:
     """With a ``beam_size`` of 1, this is greedy search."""
 
+    tokens: Tokens
     beam_size: int
     n_best: int
-    min_length: int
-    max_length: int
-    start_id: int
-    end_id: int
-    banned_ids: Sequence[int] = ()
     length_penalty: Callable[[int], float] | None = None
 
     def __call__(self, stepper: Stepper) -> list[list[Hypothesis]]:
         """Return each video's ``n_best`` captions, best first."""
+        tokens = self.tokens
         videos = torch.arange(stepper.n_videos, device=stepper.device)
         zeros = torch.zeros_like(videos)
-        beams = Beams(videos, zeros, zeros[:, None] + self.start_id, zeros.float(), videos)
-        finished: list[list[Hypothesis]] = [[] for _ in videos]
+        beams = Beams(videos, zeros, zeros[:, None] + tokens.start_id, zeros.float(), videos)
+        finished: list[list[Hypothesis]] = [[] for _ in range(len(videos))]
         best_has_ended = zeros.bool()
-        for length in range(1, self.max_length + 1):
+        for length in range(1, tokens.max_length + 1):
             log_probabilities = stepper.log_probabilities(beams.token_ids[:, -1])
-            beams = self._expand(beams, self._ban(log_probabilities, length), stepper.n_videos)
-            has_ended = (beams.token_ids[:, -1] == self.end_id) | (length == self.max_length)
+            beams = self._expand(beams, tokens.ban(log_probabilities, length), stepper.n_videos)
+            has_ended = (beams.token_ids[:, -1] == tokens.end_id) | (length == tokens.max_length)
             self._finish(beams[has_ended], finished)
             best_has_ended[beams.videos[has_ended & (beams.ranks == 0)]] = True
             beams = beams[~has_ended & self._can_still_win(beams, finished, best_has_ended)]
@@ -62,15 +53,10 @@ class BeamSearch:
             stepper.keep(beams.parents)
         return finished
 
-    def _ban(self, log_probabilities: Tensor, length: int) -> Tensor:
-        too_early = [self.end_id] if length <= self.min_length else []
-        log_probabilities[:, [*self.banned_ids, *too_early]] = -torch.inf
-        return log_probabilities
-
     def _expand(self, beams: Beams, log_probabilities: Tensor, n_videos: int) -> Beams:
         """Keep each video's ``beam_size`` best extensions by one token."""
-        n_tokens = min(self.beam_size, log_probabilities.shape[1])
-        best_of_beam, token_ids = log_probabilities.topk(n_tokens)  # no other token can make it
+        best_of_beam, token_ids = top_tokens(log_probabilities, self.beam_size)  # no other can win
+        n_tokens = token_ids.shape[1]
         candidates = best_of_beam.new_full((n_videos, self.beam_size, n_tokens), -torch.inf)
         candidates[beams.videos, beams.ranks] = beams.log_probabilities[:, None] + best_of_beam
         totals, choices = candidates.flatten(1).topk(self.beam_size)

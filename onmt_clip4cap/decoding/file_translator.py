@@ -13,8 +13,8 @@ from onmt.translate import GNMTGlobalScorer
 from onmt.utils.misc import report_matrix
 from onmt.utils.parse import ArgumentParser
 
-from onmt_clip4cap.decoding.beam_search import Hypothesis
 from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble
+from onmt_clip4cap.decoding.stepping import Hypothesis
 from onmt_clip4cap.decoding.translator import (
     ALPHA,
     BATCH_SIZE,
@@ -52,6 +52,8 @@ class FileTranslator(CaptionTranslator):
         self.loaded, self.allows_tuned_videos = loaded, opt.allow_tuned_videos
         if self.is_clip4cap and not opt.fp32:
             self.dtype = fastest_dtype(device)
+        if opt.consensus:
+            self.consensus = loaded.consensus(opt.consensus, **_given_sampling_options(opt))
         return self
 
     def translate(
@@ -177,6 +179,12 @@ def _apply_clip4cap_defaults(opt: Namespace) -> None:
         opt.alpha = ALPHA
 
 
+def _given_sampling_options(opt: Namespace) -> dict[str, Any]:
+    names = {"top_k": "random_sampling_topk", "temperature": "random_sampling_temp", "seed": "seed"}
+    unset = unset_options(opt)
+    return {name: getattr(opt, option) for name, option in names.items() if option not in unset}
+
+
 def _lines(source: Lines) -> list[str]:
     if isinstance(source, str):
         return read_names(source)
@@ -188,8 +196,15 @@ def _check_options(opt: Namespace) -> None:
         ArgumentParser.validate_translate_opts(opt)
     for is_wrong, message in [
         (min(opt.batch_size, opt.max_length) < 1, "-batch_size and -max_length must be 1 or more"),
-        (not 1 <= opt.n_best <= opt.beam_size, "-n_best must be from 1 to -beam_size"),
+        (
+            not 1 <= opt.n_best <= (opt.consensus or opt.beam_size),
+            "-n_best must be from 1 to -beam_size, or to the number of -consensus samples",
+        ),
         (opt.block_ngram_repeat and opt.beam_size == 1, "-block_ngram_repeat needs beam search"),
+        (
+            opt.consensus and (opt.tgt or opt.attn_debug or opt.block_ngram_repeat),
+            "-consensus cannot be used with -tgt, -attn_debug or -block_ngram_repeat",
+        ),
         (opt.tgt_prefix and not opt.tgt, "-tgt_prefix needs -tgt"),
         (
             opt.report_align or opt.align_debug or opt.dump_beam,

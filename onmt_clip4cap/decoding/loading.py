@@ -12,13 +12,20 @@ from onmt.models import NMTModel
 from onmt.utils.parse import ArgumentParser
 from torch import Tensor
 
+from onmt_clip4cap.decoding.consensus import Consensus
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import thin_evenly
 from onmt_clip4cap.feature_lists import check_same_origin, common_manifest, video_id
 from onmt_clip4cap.features import Manifest, read_features
 from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import build_model
-from onmt_clip4cap.training.checkpoints import load_checkpoint, target_tokens, trained_on
+from onmt_clip4cap.training.checkpoints import (
+    load_checkpoint,
+    target_tokens,
+    trained_on,
+    word_weights_of,
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,16 @@ class LoadedModel:
     fields: dict[str, Any]
     opt: Namespace
     manifest: Manifest | None
+    word_weights: WordWeights | None  # of the training captions
+
+    def consensus(self, n_samples: int, **sampling: Any) -> Consensus:
+        """Return what makes a translator choose among ``n_samples`` of this model's captions."""
+        if self.word_weights is None:
+            raise InputError(
+                f"{self.source} has no word weights, which consensus needs; onmt_train stores "
+                "them when it trains, or goes on training, on two videos or more"
+            )
+        return Consensus(n_samples, self.word_weights, **sampling)
 
     def check_origin(self, paths: Sequence[Path], override: str | None) -> None:
         """Refuse another image model's features and, given an option to name, leaked videos."""
@@ -61,7 +78,14 @@ def load_model(path: PathLike, device: torch.device) -> LoadedModel:
         model = build_model(opt, checkpoint["vocab"], checkpoint).float().to(device).eval()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return LoadedModel(str(path), model, checkpoint["vocab"], opt, trained_on(checkpoint))
+    return LoadedModel(
+        str(path),
+        model,
+        checkpoint["vocab"],
+        opt,
+        trained_on(checkpoint),
+        word_weights_of(checkpoint),
+    )
 
 
 def load_ensemble(
@@ -87,4 +111,5 @@ def load_ensemble(
                 )
     manifest = known[0].manifest if known else None
     ensemble = EnsembleModel([member.model for member in members], mean_of_probabilities).eval()
-    return LoadedModel(first.source, ensemble, first.fields, first.opt, manifest)
+    word_weights = next(filter(None, (member.word_weights for member in members)), None)
+    return LoadedModel(first.source, ensemble, first.fields, first.opt, manifest, word_weights)

@@ -2,13 +2,63 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from onmt.models import NMTModel
 from torch import Tensor
 
-from onmt_clip4cap.model.decoder import History
+from onmt_clip4cap.model.decoder import History, Memory
 from onmt_clip4cap.model.packing import Packing
+from onmt_clip4cap.model.vocabulary import Vocabulary
+
+
+class Hypothesis(NamedTuple):
+    token_ids: list[int]  # with the end token, unless the length limit came first
+    score: float
+    attention: Tensor | None = None  # (n_tokens, n_frames)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Which tokens a caption starts with, ends with and may not hold, and how many it has."""
+
+    start_id: int
+    end_id: int
+    banned_ids: Sequence[int]
+    min_length: int
+    max_length: int
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, min_length: int, max_length: int) -> "Tokens":
+        return cls(
+            vocabulary.start_id, vocabulary.end_id, vocabulary.not_words, min_length, max_length
+        )
+
+    def ban(self, log_probabilities: Tensor, length: int) -> Tensor:
+        """Rule out, in place, what cannot be a caption's ``length``-th token."""
+        too_early = [self.end_id] if length <= self.min_length else []
+        log_probabilities[:, [*self.banned_ids, *too_early]] = -torch.inf
+        return log_probabilities
+
+
+def top_tokens(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``scores.topk(k)``, which on a CPU is as slow as the product that made the scores.
+
+    The best k tokens lie in the k blocks of tokens with the best maxima, which are quick to find.
+    """
+    n_rows, vocab_size = scores.shape
+    n_blocks = min(vocab_size // 8, math.isqrt(vocab_size * k))
+    if not scores.is_cpu or n_blocks < 2 * k:
+        return scores.topk(min(k, vocab_size))
+    n_blocked = vocab_size - vocab_size % n_blocks  # a block is every n_blocks-th token
+    blocks = scores[:, :n_blocked].unflatten(1, (-1, n_blocks)).amax(dim=1).topk(k).indices
+    in_blocks = (torch.arange(0, n_blocked, n_blocks)[:, None] + blocks[:, None]).flatten(1)
+    left_over = torch.arange(n_blocked, vocab_size).expand(n_rows, -1)
+    token_ids = torch.cat([in_blocks, left_over], dim=1)
+    values, places = scores.gather(1, token_ids).topk(k)
+    return values, token_ids.gather(1, places)
 
 
 class Stepper:
@@ -18,21 +68,29 @@ class Stepper:
     """
 
     def __init__(
-        self, models: Sequence[NMTModel], videos: Sequence[Tensor], mean_of_probabilities: bool
+        self,
+        models: Sequence[NMTModel],
+        memories: Sequence[Memory],
+        mean_of_probabilities: bool = False,
     ):
-        """Encode ``videos``, each ``(n_frames, dim)``. Every video starts with one caption."""
-        self.n_videos = len(videos)
-        self.device = videos[0].device
-        self._models = models
+        """Take each model's memory of the videos. Every video starts with one caption."""
+        self.n_videos = self._n_remembered = len(memories[0].mask)
+        self.device = memories[0].mask.device
+        self._models, self._memories = models, memories
         self._mean_of_probabilities = mean_of_probabilities
-        features = torch.cat(list(videos))
-        frames = Packing(torch.tensor([len(video) for video in videos]), self.device)
-        self._memories = [
-            x.decoder.remember(x.encoder.encode(features, frames), frames) for x in models
-        ]
         self._histories = [History() for _ in models]
-        self._n_remembered = len(videos)
-        self._video_of_caption = torch.arange(len(videos), device=self.device)
+        self._video_of_caption = torch.arange(self.n_videos)  # on the CPU
+
+    @classmethod
+    def encoding(
+        cls, models: Sequence[NMTModel], videos: Sequence[Tensor], mean_of_probabilities: bool
+    ) -> "Stepper":
+        """Start from ``videos``, each ``(n_frames, dim)``."""
+        device = next(models[0].parameters()).device
+        features = torch.cat(list(videos)).to(device)
+        frames = Packing(torch.tensor([len(video) for video in videos]), device)
+        memories = [x.decoder.remember(x.encoder.encode(features, frames), frames) for x in models]
+        return cls(models, memories, mean_of_probabilities)
 
     def log_probabilities(self, token_ids: Tensor) -> Tensor:
         """Add ``(n_captions,)`` tokens; return ``(n_captions, vocab_size)`` for the next."""
@@ -56,9 +114,9 @@ class Stepper:
         """Go on with these captions, which may repeat but must stay in the order of videos."""
         for history in self._histories:
             history.map_captions(lambda rows: rows.index_select(0, captions))
-        self._video_of_caption = self._video_of_caption[captions]
+        self._video_of_caption = self._video_of_caption[captions.cpu()]
         alive, renumbered = self._video_of_caption.unique_consecutive(return_inverse=True)
         if len(alive) <= self._n_remembered // 2:  # now worth the copy
             for memory in self._memories:
-                memory.map_videos(lambda rows: rows.index_select(0, alive))
+                memory.map_videos(lambda rows: rows.index_select(0, alive.to(self.device)))
             self._video_of_caption, self._n_remembered = renumbered, len(alive)

@@ -11,14 +11,18 @@ from onmt.translate import GNMTGlobalScorer, Translator
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from onmt_clip4cap.decoding.beam_search import BeamSearch, Hypothesis
+from onmt_clip4cap.decoding.beam_search import BeamSearch
+from onmt_clip4cap.decoding.consensus import Consensus
+from onmt_clip4cap.decoding.sampling import Sampler
 from onmt_clip4cap.decoding.settings import Evaluation
-from onmt_clip4cap.decoding.stepping import Stepper
+from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens
 from onmt_clip4cap.devices import mixed_precision
+from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.model.decoder import Clip4CapDecoder
 from onmt_clip4cap.model.vocabulary import Vocabulary
 
 BATCH_SIZE = 128  # videos
+SAMPLES_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 # For clip4cap models. Without a penalty, beam search favours captions that say too little.
 LENGTH_PENALTY, ALPHA = "wu", 1.0
 
@@ -49,8 +53,8 @@ class CaptionTranslator(Translator):
         self.max_tokens = min((x.positions.table.num_embeddings for x in ours), default=None)
         self.max_length: int = min(self.max_length, self.max_tokens or self.max_length)
         self.sample_from_topk: int = min(self.sample_from_topk, len(vocabulary.tokens))
-        not_words = [vocabulary.pad_id, vocabulary.unknown_id, vocabulary.start_id]
-        self.banned_ids = not_words if ours else []
+        self.banned_ids = vocabulary.not_words if ours else []
+        self.consensus: Consensus | None = None  # takes the place of beam search
 
     @classmethod
     def with_defaults(
@@ -87,7 +91,6 @@ class CaptionTranslator(Translator):
     ) -> tuple[list[list[Hypothesis]], list[float]]:
         """Return each video's ``n_best`` hypotheses, and each target's log-probability."""
         device = next(self.model.parameters()).device
-        videos = [video.to(device) for video in videos]
         needs_host = (
             not self.is_clip4cap
             or targets
@@ -98,24 +101,38 @@ class CaptionTranslator(Translator):
             or self.global_scorer.has_cov_pen
         )
         with torch.no_grad(), mixed_precision(device, self.dtype):
+            if self.consensus:
+                return self._agree(videos, self.consensus, device), []
             if needs_host:
-                return self.host_search(videos, targets, with_attention)
-            averages_probabilities = getattr(self.model.generator, "_raw_probs", False)
-            return self._beam_search()(Stepper(self.members, videos, averages_probabilities)), []
+                return self.host_search([x.to(device) for x in videos], targets, with_attention)
+            return self._beam_search()(self._stepper(videos)), []
+
+    def _stepper(self, videos: Sequence[Tensor]) -> Stepper:
+        averages_probabilities = getattr(self.model.generator, "_raw_probs", False)
+        return Stepper.encoding(self.members, videos, averages_probabilities)
+
+    def _tokens(self) -> Tokens:
+        return Tokens.of(self.vocabulary, self.min_length, self.max_length)
+
+    def _agree(
+        self, videos: Sequence[Tensor], consensus: Consensus, device: torch.device
+    ) -> list[list[Hypothesis]]:
+        if not self.is_clip4cap:
+            raise InputError("consensus needs models of the clip4cap type")
+        sampler = Sampler(self._tokens(), consensus.top_k, consensus.temperature)
+        draws = consensus.draws(self.max_length).to(device)
+        size = SAMPLES_AT_ONCE.get(device.type, SAMPLES_AT_ONCE["cpu"]) // consensus.n_samples
+        ranked = []
+        for some in (videos[first : first + size] for first in range(0, len(videos), size)):
+            samples = sampler(self._stepper(some), draws.expand(len(some), -1, -1))
+            ranked += consensus.rank(samples, self.vocabulary)
+        return [best[: self.n_best] for best in ranked]
 
     def _beam_search(self) -> BeamSearch:
         scorer = self.global_scorer
         has_penalty = scorer.has_len_pen and self.beam_size > 1
-        return BeamSearch(
-            self.beam_size,
-            self.n_best,
-            self.min_length,
-            self.max_length,
-            self.vocabulary.start_id,
-            self.vocabulary.end_id,
-            self.banned_ids,
-            partial(scorer.length_penalty, alpha=scorer.alpha) if has_penalty else None,
-        )
+        penalty = partial(scorer.length_penalty, alpha=scorer.alpha) if has_penalty else None
+        return BeamSearch(self._tokens(), self.beam_size, self.n_best, penalty)
 
     def host_search(
         self, videos: Sequence[Tensor], targets: Sequence[list[int]] | None, with_attention: bool

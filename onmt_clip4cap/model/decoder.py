@@ -14,6 +14,7 @@ from onmt_clip4cap.model.layers import (
     KeysValues,
     LayerSettings,
     Positions,
+    attention_mask,
     set_dropout,
 )
 from onmt_clip4cap.model.packing import Packing
@@ -26,11 +27,11 @@ class Memory:
     """The encoded videos as each decoder layer sees them, made once for all their captions."""
 
     layers: list[KeysValues]
-    is_padding: Tensor  # (n_videos, 1, 1, n_frames)
+    mask: Tensor  # (n_videos, 1, 1, n_frames)
 
     def map_videos(self, fn: RowMap) -> None:
         self.layers = [KeysValues(*map(fn, layer)) for layer in self.layers]
-        self.is_padding = fn(self.is_padding)
+        self.mask = fn(self.mask)
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Clip4CapDecoder(nn.Module):
         """Prepare the encoder's packed ``(n_frames, width)`` output for :meth:`decode`."""
         return Memory(
             [layer.video_attention.keys_values(frames, by_video) for layer in self.layers],
-            ~by_video.is_item[:, None, None],
+            attention_mask(by_video.is_padding[:, None]),
         )
 
     def decode(
@@ -99,7 +100,7 @@ class Clip4CapDecoder(nn.Module):
 
         Args:
             token_ids: ``(n_tokens,)``, caption after caption and video after video.
-            by_caption: these tokens with a row a caption.
+            by_caption: these tokens with a row a caption, or whole captions sharing rows.
             by_video: the same tokens with a row for each video in ``memory``.
             history: empty at a caption's start; extended in place.
 
@@ -110,13 +111,13 @@ class Clip4CapDecoder(nn.Module):
         n_past = len(history)
         places = torch.arange(n_past + by_caption.n_columns, device=token_ids.device)
         is_future = places > places[n_past:, None]  # which also hides a caption's padding
+        is_other_caption = places < by_caption.first_columns[..., None]
+        mask = attention_mask(is_future | is_other_caption)
         tokens = self.positions(self.word_lut(token_ids), n_past + by_caption.positions)
         for i, layer in enumerate(self.layers):
             caption = history.extend(i, layer.self_attention.keys_values(tokens, by_caption))
-            tokens, _ = layer.self_attention(tokens, by_caption, caption, is_future)
-            tokens, weights = layer.video_attention(
-                tokens, by_video, memory.layers[i], memory.is_padding
-            )
+            tokens, _ = layer.self_attention(tokens, by_caption, caption, mask)
+            tokens, weights = layer.video_attention(tokens, by_video, memory.layers[i], memory.mask)
             tokens = layer.feed_forward(tokens)
         return tokens, weights
 
@@ -145,7 +146,7 @@ class Clip4CapDecoder(nn.Module):
             self.state = {"memory": memory, "history": History()}
         n_tokens, batch_size = tgt.shape[:2]
         rows = Packing(torch.full((batch_size,), n_tokens), tgt.device)
-        outputs, weights = self.decode(rows.pack(tgt[:, :, 0].T), rows, rows, **self.state)
+        outputs, weights = self.decode(tgt[:, :, 0].T.flatten(), rows, rows, **self.state)
         attention = weights.float().mean(dim=1)
         return rows.unpack(outputs).transpose(0, 1), {"std": attention.transpose(0, 1)}
 

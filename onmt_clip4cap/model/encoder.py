@@ -10,6 +10,7 @@ from onmt_clip4cap.model.layers import (
     FeedForward,
     LayerSettings,
     Positions,
+    attention_mask,
     layer_norm,
     set_dropout,
 )
@@ -24,8 +25,8 @@ class EncoderLayer(nn.Module):
 
     def forward(self, frames: Tensor, by_video: Packing) -> Tensor:
         context = self.self_attention.keys_values(frames, by_video)
-        is_padding = ~by_video.is_item[:, None, None]
-        frames, _ = self.self_attention(frames, by_video, context, is_padding)
+        mask = attention_mask(by_video.is_padding[:, None])
+        frames, _ = self.self_attention(frames, by_video, context, mask)
         return self.feed_forward(frames)
 
 

@@ -53,7 +53,7 @@ class Dropout(nn.Dropout):
             return super().forward(input)
         bits = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.int16)[: input.numel()].view(input.shape)
-        is_kept = draws >= round(self.p * 2**16) - 2**15
+        is_kept = draws.ge_(round(self.p * 2**16) - 2**15)  # as integers: booleans convert slowly
         return input * is_kept.to(input.dtype).div_(1 - self.p)
 
 
@@ -67,7 +67,7 @@ class AddAndNorm(nn.Module):
         self.norm = layer_norm(settings.width)
 
     def forward(self, update: Tensor, residual: Tensor) -> Tensor:
-        return self.norm(residual + self.dropout(self.dense(update)))
+        return self.norm(self.dropout(self.dense(update)).add_(residual))
 
 
 class Attention(nn.Module):
@@ -85,31 +85,33 @@ class Attention(nn.Module):
     def keys_values(self, items: Tensor, packing: Packing) -> KeysValues:
         """Project packed ``(n_items, width)`` frames or tokens."""
         return KeysValues(
-            self._split_heads(self.key(items), packing),
-            self._split_heads(self.value(items), packing),
+            packing.split_heads(self.key(items), self.n_heads),
+            packing.split_heads(self.value(items), self.n_heads),
         )
 
     def forward(
-        self, items: Tensor, packing: Packing, context: KeysValues, is_blocked: Tensor
+        self, items: Tensor, packing: Packing, context: KeysValues, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Let the items in each row of ``packing`` attend to the same row of ``context``.
 
         Args:
             items: ``(n_items, width)``.
-            is_blocked: true where a query may not see a key; broadcasts to the weights.
+            mask: from :func:`attention_mask`.
 
         Returns:
             The new items, and ``(n_rows, n_heads, n_queries, n_keys)`` weights.
         """
-        queries = self._split_heads(self.query(items), packing)
-        scores = queries @ context.keys.mT * queries.shape[-1] ** -0.5
-        weights = scores.masked_fill_(is_blocked, -torch.inf).softmax(dim=-1)
+        # Spelled out, because on a CPU torch's fused attention is slower for sequences this short.
+        queries = packing.split_heads(self.query(items), self.n_heads)
+        scores = mask.add(queries @ context.keys.mT, alpha=queries.shape[-1] ** -0.5)
+        weights = scores.softmax(dim=-1)
         attended = self.attention_dropout(weights) @ context.values
-        return self.output(packing.pack(attended.transpose(1, 2)).flatten(1), items), weights
+        return self.output(packing.merge_heads(attended), items), weights
 
-    def _split_heads(self, items: Tensor, packing: Packing) -> Tensor:
-        grid = packing.unpack(items.unflatten(1, (self.n_heads, -1)))
-        return grid.transpose(1, 2).contiguous()  # (n_rows, n_heads, n_columns, head_width)
+
+def attention_mask(is_blocked: Tensor) -> Tensor:
+    """Turn ``(n_rows, n_queries or 1, n_keys)`` into what attention adds to every head's scores."""
+    return torch.where(is_blocked[:, None], -torch.inf, 0.0)
 
 
 class FeedForward(nn.Module):
@@ -132,7 +134,10 @@ class Positions(nn.Module):
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, items: Tensor, positions: Tensor) -> Tensor:
-        return self.dropout(self.norm(items + self.table(positions)))
+        items = self.norm(items + self.table(positions))
+        if torch.is_autocast_enabled(device := items.device.type):
+            items = items.to(torch.get_autocast_dtype(device))  # once, and not in every layer
+        return self.dropout(items)
 
 
 def initialize(model: nn.Module) -> None:

@@ -1,5 +1,9 @@
 """Sequences of unequal length, stored without padding."""
 
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,30 +13,117 @@ class Packing:
 
     The model keeps frames and tokens packed as ``(n_items, width)``, so that its matrix
     products spend nothing on padding. Only attention needs the grid.
+
+    Args:
+        lengths: ``(n_sequences,)``, on any device.
+        n_columns: by default, the greatest length.
+        shares_rows: put as many sequences in a row as fit, instead of one.
     """
 
-    def __init__(self, lengths: Tensor, device: torch.device, n_columns: int | None = None):
-        """Describe sequences of the given ``(n_rows,)`` lengths."""
-        n_columns = n_columns or int(lengths.max())
-        is_item = torch.arange(n_columns) < lengths.cpu()[:, None]
-        self.n_rows, self.n_columns = len(lengths), n_columns
-        self.is_item = is_item.to(device)  # (n_rows, n_columns)
-        self._cells = is_item.flatten().nonzero()[:, 0].to(device)
-        self._is_full = len(self._cells) == is_item.numel()
+    def __init__(
+        self,
+        lengths: Tensor,
+        device: torch.device,
+        n_columns: int | None = None,
+        shares_rows: bool = False,
+    ):
+        self._lengths, self._device = lengths.cpu().numpy(), device
+        self.n_columns = n_columns or int(self._lengths.max())
+        self._first_cells = np.arange(len(lengths)) * self.n_columns
+        if shares_rows:
+            self._first_cells = _fill_rows(self._lengths, self.n_columns)
+        self.n_rows = int(self._first_cells[-1]) // self.n_columns + 1
+        first_items = self._lengths.cumsum() - self._lengths
+        self._positions = np.arange(self._lengths.sum()) - first_items.repeat(self._lengths)
+        self._cells = self._first_cells.repeat(self._lengths) + self._positions
+        self._is_full = len(self._cells) == self.n_rows * self.n_columns
+        self._moves: dict[int, tuple[Tensor, Tensor]] = {}
 
-    @property
+    @cached_property
     def positions(self) -> Tensor:
         """Each item's place in its own sequence, ``(n_items,)``."""
-        return self._cells % self.n_columns
+        return self._tensor(self._positions)
+
+    @cached_property
+    def is_padding(self) -> Tensor:
+        """``(n_rows, n_columns)``."""
+        return self._grid(np.zeros(len(self._cells), bool), padding=True)
+
+    @cached_property
+    def first_columns(self) -> Tensor:
+        """``(n_rows, n_columns)``: the column where each cell's sequence starts."""
+        return self._grid((self._cells - self._positions) % self.n_columns, padding=0)
 
     def pack(self, grid: Tensor) -> Tensor:
-        """Turn ``(n_rows, n_columns, ...)`` into ``(n_items, ...)``."""
-        items = grid.flatten(0, 1)
-        return items if self._is_full else items.index_select(0, self._cells)
+        """Turn ``(n_rows, n_columns, width)`` into ``(n_items, width)``."""
+        return self.merge_heads(grid[:, None])
 
-    def unpack(self, items: Tensor, padding: int = 0) -> Tensor:
-        """Turn ``(n_items, ...)`` into ``(n_rows, n_columns, ...)``."""
+    def unpack(self, items: Tensor) -> Tensor:
+        """Turn ``(n_items, width)`` into ``(n_rows, n_columns, width)``, padded with zeros."""
+        return self.split_heads(items, 1)[:, 0]
+
+    def split_heads(self, items: Tensor, n_heads: int) -> Tensor:
+        """Turn ``(n_items, width)`` into ``(n_rows, n_heads, n_columns, head_width)``."""
+        if self._is_full:
+            grid = items.view(self.n_rows, self.n_columns, n_heads, -1)
+            return grid.transpose(1, 2).contiguous()
+        into_grid, out_of_grid = self._move(n_heads)
+        grid = _Move.apply(items.reshape(len(out_of_grid), -1), into_grid, out_of_grid)
+        return grid.view(self.n_rows, n_heads, self.n_columns, -1)
+
+    def merge_heads(self, grid: Tensor) -> Tensor:
+        """Undo :meth:`split_heads`."""
         if not self._is_full:
-            grid = items.new_full((self.n_rows * self.n_columns, *items.shape[1:]), padding)
-            items = grid.index_copy_(0, self._cells, items)
-        return items.unflatten(0, (self.n_rows, self.n_columns))
+            into_grid, out_of_grid = self._move(grid.shape[1])
+            return _Move.apply(grid.flatten(0, 2), out_of_grid, into_grid).view(
+                len(self._cells), -1
+            )
+        return grid.transpose(1, 2).reshape(len(self._cells), -1)
+
+    def _move(self, n_heads: int) -> tuple[Tensor, Tensor]:
+        """For each head of each cell its place among the items' heads, and the reverse."""
+        if n_heads not in self._moves:
+            rows, columns = np.divmod(self._cells[:, None], self.n_columns)
+            out_of_grid = ((rows * n_heads + np.arange(n_heads)) * self.n_columns + columns).ravel()
+            into_grid = np.full(self.n_rows * n_heads * self.n_columns, len(out_of_grid))
+            into_grid[out_of_grid] = np.arange(len(out_of_grid))
+            self._moves[n_heads] = self._tensor(into_grid), self._tensor(out_of_grid)
+        return self._moves[n_heads]
+
+    def _grid(self, values: np.ndarray, padding: int) -> Tensor:
+        grid = np.full(self.n_rows * self.n_columns, padding, values.dtype)
+        grid[self._cells] = values
+        return self._tensor(grid.reshape(self.n_rows, self.n_columns))
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self._device, non_blocking=True)
+
+
+def _fill_rows(lengths: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return each sequence's first cell, starting a new row whenever one does not fit."""
+    first_cells, cell = [], 0
+    for length in lengths.tolist():
+        room = n_columns - cell % n_columns
+        first_cells.append(cell if length <= room else cell + room)
+        cell = first_cells[-1] + length
+    return np.array(first_cells)
+
+
+class _Move(torch.autograd.Function):
+    """Gather rows, none twice, so that the gradient is a gather too and not a slow scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+        ctx.inverse = inverse
+        return _gather(rows, index)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _gather(gradient, ctx.inverse), None, None
+
+
+def _gather(rows: Tensor, index: Tensor) -> Tensor:
+    """An index one past the end, which only padding has, gives zeros."""
+    if len(index) > len(rows):
+        rows = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
+    return rows.index_select(0, index)

@@ -58,6 +58,7 @@ class Vocabulary:
         self.unknown_id = self._ids[field.unk_token]
         self.start_id = self._ids[field.init_token]
         self.end_id = self._ids[field.eos_token]
+        self.not_words = [self.pad_id, self.unknown_id, self.start_id]
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         """Return each caption's ids, without the start and end tokens."""

@@ -62,7 +62,7 @@ def _train(stock: Callable, opt: Namespace) -> None:
     if isinstance(fields, dict) and isinstance(fields["src"], VecSeqField):
         launch(opt)
         return
-    names = ("init_univl", "init_bert", "valid_refs", "max_frames")
+    names = ("init_univl", "init_bert", "valid_refs", "max_frames", "scst")
     values = ("vec", "clip4cap", "adamw", "linear", "bf16", "auto")
     choices = ("model_type", "encoder_type", "decoder_type", "optim", "decay_method", "model_dtype")
     for_videos = [f"-{name}" for name in names if getattr(opt, name)]
@@ -82,6 +82,8 @@ def _translate(stock: Callable, opt: Namespace) -> None:
     from onmt_clip4cap.decoding.file_translator import translate
 
     if opt.data_type != "vec":
+        if opt.consensus:
+            raise InputError("-consensus needs -data_type vec")
         stock(opt)
         return
     init_logger(opt.log_file, int(opt.log_file_level))

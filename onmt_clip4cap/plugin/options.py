@@ -98,13 +98,30 @@ def add_train_options(parser: ArgumentParser) -> None:
         type=int,
         default=1,
     )
+    _add(
+        group,
+        "scst",
+        "Continue the -train_from model with self-critical training: draw -captions_per_video "
+        "captions of each video, and reward them by CIDEr.",
+        action="store_true",
+    )
     _add(group, "weight_decay", "Weight decay of -optim adamw.", type=float, default=0.01)
     _add_leak_option(group)
 
 
 def add_translate_options(parser: ArgumentParser) -> None:
     defaults = "clip4cap models default to -length_penalty wu -alpha 1 -batch_size 128."
-    _add_leak_option(parser.add_argument_group(TITLE, defaults))
+    group = parser.add_argument_group(TITLE, defaults)
+    _add(
+        group,
+        "consensus",
+        "In place of beam search, draw this many captions of a video, and return the one that the "
+        "others agree with most. -random_sampling_topk, -random_sampling_temp and -seed apply.",
+        type=int,
+        default=0,
+        metavar="N",
+    )
+    _add_leak_option(group)
 
 
 ADDITIONS = {

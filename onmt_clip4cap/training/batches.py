@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 
 import numpy as np
@@ -25,6 +25,20 @@ class Batch:
     frames_per_video: Tensor  # these three are on the CPU
     tokens_per_video: Tensor
     tokens_per_caption: Tensor
+    videos: np.ndarray  # their numbers in the corpus
+
+    def with_captions(self, target_ids: Sequence[Sequence[list[int]]], start_id: int) -> "Batch":
+        """Give each video other captions."""
+        captions, device = list(chain.from_iterable(target_ids)), self.features.device
+        return replace(
+            self,
+            input_ids=torch.tensor([x for ids in captions for x in [start_id, *ids[:-1]]]).to(
+                device
+            ),
+            target_ids=torch.tensor([x for ids in captions for x in ids]).to(device),
+            tokens_per_video=torch.tensor([sum(map(len, of_video)) for of_video in target_ids]),
+            tokens_per_caption=torch.tensor([len(ids) for ids in captions]),
+        )
 
 
 class Examples:
@@ -79,6 +93,7 @@ class Examples:
             torch.from_numpy(n_frames),
             torch.from_numpy(np.add.reduceat(n_tokens, firsts)),
             torch.from_numpy(n_tokens),
+            videos,
         )
 
 

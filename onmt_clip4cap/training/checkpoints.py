@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from onmt.models import NMTModel
 from torch import Tensor
@@ -13,8 +14,10 @@ from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.features import Manifest
 from onmt_clip4cap.files import PathLike, check_format_version
 from onmt_clip4cap.host_pickles import allow_host_classes
+from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import checkpoint_weights
 from onmt_clip4cap.torch_files import load_torch_file
+from onmt_clip4cap.training.model_size import check_model_size
 
 FORMAT_VERSION = 1
 Checkpoint = dict[str, Any]
@@ -25,6 +28,7 @@ def make_checkpoint(
     fields: dict[str, Any],
     opt: Namespace,
     manifest: Manifest | None,
+    word_weights: WordWeights | None,
     optimizer_state: dict[str, Any] | None,
 ) -> Checkpoint:
     weights = model.state_dict()
@@ -34,7 +38,11 @@ def make_checkpoint(
         "vocab": fields,
         "opt": opt,
         "optim": optimizer_state,
-        "clip4cap": {"format_version": FORMAT_VERSION, "features": manifest and manifest.to_dict()},
+        "clip4cap": {
+            "format_version": FORMAT_VERSION,
+            "features": manifest and manifest.to_dict(),
+            "word_weights": word_weights and _as_tensors(word_weights),
+        },
     }
 
 
@@ -42,10 +50,12 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
     """Load a checkpoint of ours or of stock OpenNMT-py, without running code from it."""
     allow_host_classes()
     checkpoint = load_torch_file(path)
+    match checkpoint:
+        case {"clip4cap": {"format_version": version}}:
+            check_format_version(path, version, FORMAT_VERSION)
     if not isinstance(checkpoint, dict) or {"model", "generator", "vocab", "opt"} - set(checkpoint):
         raise InputError(f"{path} is not a checkpoint from onmt_train")
-    if "clip4cap" in checkpoint:
-        check_format_version(path, checkpoint["clip4cap"]["format_version"], FORMAT_VERSION)
+    check_model_size(checkpoint["opt"], checkpoint["vocab"], checkpoint_weights(checkpoint), path)
     if name := first_not_finite(checkpoint_weights(checkpoint)):
         raise InputError(f"{path} holds NaN or infinite weights in {name}")
     return checkpoint
@@ -59,6 +69,24 @@ def trained_on(checkpoint: Checkpoint) -> Manifest | None:
     """Return how the features that trained a checkpoint were made, if that is known."""
     content = checkpoint.get("clip4cap", {}).get("features")
     return content and Manifest.from_dict(content)
+
+
+def word_weights_of(checkpoint: Checkpoint) -> WordWeights | None:
+    """Return CIDEr's word weights from a checkpoint's training captions, if it has them."""
+    content = checkpoint.get("clip4cap", {}).get("word_weights")
+    return content and WordWeights(
+        [x.numpy().view(np.uint64) for x in content["hashes"]],
+        [x.numpy() for x in content["frequencies"]],
+        content["n_videos"],
+    )
+
+
+def _as_tensors(weights: WordWeights) -> dict[str, Any]:
+    return {
+        "hashes": [torch.from_numpy(x.view(np.int64)) for x in weights.hashes],
+        "frequencies": [torch.from_numpy(x).int() for x in weights.frequencies],
+        "n_videos": weights.n_videos,
+    }
 
 
 def target_tokens(fields: dict[str, Any]) -> list[str]:

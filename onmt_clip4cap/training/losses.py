@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 from onmt.models import NMTModel
+from onmt.utils import Statistics
 from onmt.utils.loss import build_loss_compute
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from onmt_clip4cap.model.building import is_clip4cap
-from onmt_clip4cap.model.decoder import History
+from onmt_clip4cap.model.decoder import History, Memory
 from onmt_clip4cap.model.packing import Packing
 from onmt_clip4cap.training.batches import Batch
 
@@ -48,7 +50,15 @@ class CrossEntropy(torch.autograd.Function):
         return gradient.mul_(scale[:, None].to(gradient.dtype)), None, None
 
 
-class Clip4CapLoss(nn.Module):
+class Loss(nn.Module):
+    """Turns a batch into its summed loss, and the number of tokens predicted correctly."""
+
+    def statistics(self) -> Statistics:
+        """Return an empty tally of those two, for progress reports."""
+        return Statistics()
+
+
+class Clip4CapLoss(Loss):
     """Encodes each video of a batch once for all its captions, and computes on no padding."""
 
     def __init__(self, model: NMTModel, label_smoothing: float):
@@ -57,23 +67,28 @@ class Clip4CapLoss(nn.Module):
         self.label_smoothing = label_smoothing
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the loss summed over tokens, and the number of tokens predicted correctly."""
-        device, decoder = batch.features.device, self.model.decoder
-        frames_by_video = Packing(batch.frames_per_video, device)
-        frames = self.model.encoder.encode(batch.features, frames_by_video)
-        states, _ = decoder.decode(
+        losses, is_correct = self._token_losses(batch, self._remember(batch))
+        return losses.sum(), is_correct.sum()
+
+    def _remember(self, batch: Batch) -> Memory:
+        by_video = Packing(batch.frames_per_video, batch.features.device)
+        frames = self.model.encoder.encode(batch.features, by_video)
+        return self.model.decoder.remember(frames, by_video)
+
+    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+        device = batch.features.device
+        states, _ = self.model.decoder.decode(
             batch.input_ids,
-            Packing(batch.tokens_per_caption, device),
+            Packing(batch.tokens_per_caption, device, shares_rows=True),
             Packing(batch.tokens_per_video, device),
-            decoder.remember(frames, frames_by_video),
+            memory,
             History(),
         )
         logits = self.model.generator.logits(states)
-        losses, is_correct = CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
-        return losses.sum(), is_correct.sum()
+        return CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
 
 
-class StockLoss(nn.Module):
+class StockLoss(Loss):
     """OpenNMT-py's own forward pass and loss, on batches with one caption a video."""
 
     def __init__(self, model: NMTModel, fields: dict[str, Any], opt: Namespace):
@@ -85,13 +100,11 @@ class StockLoss(nn.Module):
         self.valid_loss = build_loss_compute(model, field, opt, train=False)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the loss summed over tokens, and the number of tokens predicted correctly."""
         device = batch.features.device
         compute = self.train_loss if self.training else self.valid_loss
         src = Packing(batch.frames_per_video, device).unpack(batch.features)
-        targets = Packing(batch.tokens_per_caption, device).unpack(
-            batch.target_ids, compute.padding_idx
-        )
+        captions = batch.target_ids.split(batch.tokens_per_caption.tolist())
+        targets = pad_sequence(captions, batch_first=True, padding_value=compute.padding_idx)
         tgt = torch.cat([batch.input_ids[:1].expand(len(targets), 1), targets], dim=1)
         # OpenNMT-py is time-first, with an axis for extra features.
         src, tgt = (x.transpose(0, 1).unsqueeze(2).contiguous() for x in (src, tgt))
@@ -100,7 +113,7 @@ class StockLoss(nn.Module):
         return loss, torch.tensor(statistics.n_correct, device=device)
 
 
-def build_loss(model: NMTModel, fields: dict[str, Any], opt: Namespace) -> nn.Module:
+def build_loss(model: NMTModel, fields: dict[str, Any], opt: Namespace) -> Loss:
     if is_clip4cap(opt):
         return Clip4CapLoss(model, opt.label_smoothing)
     return StockLoss(model, fields, opt)

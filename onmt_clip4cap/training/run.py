@@ -2,12 +2,17 @@
 
 import logging
 import math
+import re
 import secrets
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from onmt.models import NMTModel
@@ -17,7 +22,10 @@ from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import choose_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import check_same_origin
+from onmt_clip4cap.metrics.cider import WordWeights
+from onmt_clip4cap.metrics.comparison import Captions
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
+from onmt_clip4cap.metrics.reward import Reward
 from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.building import build_model, is_clip4cap
@@ -26,6 +34,8 @@ from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.processes import Process
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, trained_on
+from onmt_clip4cap.training.losses import Loss, build_loss
+from onmt_clip4cap.training.self_critical import SelfCriticalLoss
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import Corpus, join_corpora, load_corpus, load_fields, shard_name
 from onmt_clip4cap.training.trainer import Trainer
@@ -54,7 +64,9 @@ def _build_trainer(
     corpora = [_load_training_corpus(opt.data, corpus_id) for corpus_id in opt.data_ids]
     corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
     _check_corpora(settings, corpus, valid, checkpoint)
-    plan = _plan_batches(opt, Examples(corpus, vocabulary, opt, device), corpora, process)
+    if opt.scst:
+        corpora = list(map(_one_caption_a_video, corpora))
+    plan = _plan_batches(opt, corpora, vocabulary, device, process)
     steps_per_epoch = math.ceil(len(plan.epoch(0)) / max(opt.accum_count))
     settings.settle_length(steps_per_epoch, resumed["training_step"] - 1 if resumed else 0)
     settings.settle_feature_dropout(plan.examples.some_frames())
@@ -72,24 +84,69 @@ def _build_trainer(
         translator = CaptionTranslator.with_defaults(model, fields, dtype)
         scoring = CaptionScoring(translator, scorer, valid.video_ids, examples)
 
+    references = corpus.captions_by_video()
+    loss = _build_loss(opt, model, fields, references)
     trainer = Trainer(
-        opt, fields, corpus.manifest, model, plan, examples, scoring, device, dtype, process
+        opt,
+        fields,
+        corpus.manifest,
+        _word_weights(references),
+        model,
+        loss,
+        plan,
+        examples,
+        scoring,
+        device,
+        dtype,
+        process,
     )
     if resumed:
         trainer.resume(resumed)
+    elif opt.scst:
+        _check_start_is_kept(Path(opt.train_from), Path(opt.save_model))
     _check_writable(Path(opt.save_model).parent)
     _log_plan(opt, model, corpus, steps_per_epoch, f"{device} in {dtype}")
     return trainer
 
 
+def _one_caption_a_video(corpus: Corpus) -> Corpus:
+    """Self-critical training draws its own captions, so its epochs pass over videos."""
+    firsts = [captions[0] for captions in corpus.captions_by_video()]
+    return replace(corpus, captions=firsts, video_of_caption=np.arange(len(firsts)))
+
+
+def _word_weights(references: list[list[str]]) -> WordWeights | None:
+    if len(references) < 2:
+        return None
+    return WordWeights.from_corpus(Captions.from_plain_text(references))
+
+
+def _build_loss(
+    opt: Namespace, model: NMTModel, fields: dict[str, Any], references: list[list[str]]
+) -> Loss:
+    if not opt.scst:
+        return build_loss(model, fields, opt)
+    vocabulary = Vocabulary(fields)
+    # A batch waits for its longest sample, and one longer than nearly all references earns little.
+    lengths = [len(ids) + 1 for ids in vocabulary.encode(list(chain.from_iterable(references)))]
+    limit = min(math.ceil(np.quantile(lengths, 0.99)), opt.token_positions)
+    return SelfCriticalLoss(model, vocabulary, Reward(references), opt.captions_per_video, limit)
+
+
 def _plan_batches(
-    opt: Namespace, examples: Examples, corpora: list[Corpus], process: Process
+    opt: Namespace,
+    corpora: list[Corpus],
+    vocabulary: Vocabulary,
+    device: torch.device,
+    process: Process,
 ) -> BatchPlan:
+    examples = Examples(join_corpora(corpora, opt.data), vocabulary, opt, device)
+    batch_size = max(opt.batch_size // opt.captions_per_video, 1) if opt.scst else opt.batch_size
     if len(examples) < process.world_size:
         raise InputError(f"{opt.data} has fewer captions than the job has processes")
     return BatchPlan(
         examples,
-        batch_size=opt.batch_size * process.world_size,
+        batch_size=batch_size * process.world_size,
         counts_tokens=opt.batch_type == "tokens",
         captions_per_video=opt.captions_per_video,
         sorts_by_frames=not is_clip4cap(opt),
@@ -172,6 +229,13 @@ def _check_corpora(
         )
     if opt.early_stopping > 0 and not valid:
         raise InputError(f"-early_stopping needs validation data, and {opt.data} has none")
+
+
+def _check_start_is_kept(start: Path, save_model: Path) -> None:
+    """A new run counts its steps from 1, so under the old name it would save over the old run."""
+    own_names = rf"{re.escape(str(save_model.resolve()))}_(best|step_\d+)\.pt"
+    if re.fullmatch(own_names, str(start.resolve())):
+        raise InputError(f"this run would replace the checkpoints of {start}; change -save_model")
 
 
 def _check_writable(folder: Path) -> None:

@@ -40,11 +40,13 @@ TRAINING_DEFAULTS = {
     "dropout": [0.1],
     "label_smoothing": 0.1,
 }
+SCST_DEFAULTS = {"batch_size": 320, "captions_per_video": 5}
 HEAD_WIDTH = 64
 EPOCHS, MIN_STEPS, MIN_STEPS_BETWEEN_VALIDATIONS = 4, 300, 100
 WARMUP_SHARE = 0.1
 FEATURE_NOISE_TO_SIGNAL = 2
 RATE_AT_WIDTH_256, PRETRAINED_RATE = 1e-3, 1e-4
+SCST_EPOCHS, SCST_SHARE_OF_RATE = 10, 0.1
 
 OPTIMIZER_OPTIONS = [
     "optim",
@@ -61,6 +63,7 @@ OPTIMIZER_OPTIONS = [
     "decay_steps",
 ]
 RUN_OPTIONS = [
+    "scst",
     "seed",
     "batch_size",
     "batch_type",
@@ -131,7 +134,7 @@ class Settings:
     def inherit(self, checkpoint: Checkpoint) -> None:
         """Take a checkpoint's model, and unless ``-reset_optim`` says otherwise, its run."""
         opt, old = self.opt, vars(ArgumentParser.ckpt_model_opts(checkpoint["opt"]))
-        if checkpoint.get("optim") is None:
+        if checkpoint.get("optim") is None or (opt.scst and not old.get("scst")):
             opt.reset_optim = "all"
         fixed = {*vars(ArgumentParser.defaults(opts.model_opts)), *MODEL_DEFAULTS, "vocab_size"}
         fixed -= {"unset", *ADJUSTABLE_MODEL_OPTIONS}
@@ -150,6 +153,8 @@ class Settings:
         opt.model_type = "vec"
         if unusable := [f"-{name}" for name in TEXT_ONLY_OPTIONS if getattr(opt, name)]:
             raise InputError(f"{listed(unusable)} cannot be used with video features")
+        if opt.scst:
+            self._settle_scst()
         if is_clip4cap(opt):
             self._settle_clip4cap(pretrained_sizes, source)
         elif pretrained_sizes or opt.captions_per_video > 1:
@@ -161,6 +166,14 @@ class Settings:
         self.default(early_stopping_criteria=["cider"] if opt.valid_refs else ["ppl", "accuracy"])
         opt.early_stopping_criteria = [x.lower() for x in opt.early_stopping_criteria or ["ppl"]]
         self._check_ranges()
+
+    def _settle_scst(self) -> None:
+        opt = self.opt
+        self.default(**SCST_DEFAULTS)
+        if not (opt.train_from and is_clip4cap(opt)):
+            raise InputError("-scst continues a trained clip4cap model; name one with -train_from")
+        if opt.captions_per_video < 2 or opt.batch_type == "tokens":
+            raise InputError("-scst needs -captions_per_video of 2 or more, and -batch_type sents")
 
     def _settle_clip4cap(self, pretrained_sizes: Mapping[str, int], source: str) -> None:
         opt = self.opt
@@ -176,7 +189,7 @@ class Settings:
         self.default(transformer_ff=4 * width, heads=max(width // HEAD_WIDTH, 1))
         if opt.heads < 1 or width < 1 or width % opt.heads:
             raise InputError(f"-heads {opt.heads} does not divide the model's width, {width}")
-        rate = RATE_AT_WIDTH_256 * 256 / max(width, 256)
+        rate = RATE_AT_WIDTH_256 * 256 / max(width, 256) * (SCST_SHARE_OF_RATE if opt.scst else 1)
         if opt.optim in ("adam", "adamw") and opt.decay_method in ("linear", "none"):
             self.default(learning_rate=PRETRAINED_RATE if pretrained_sizes else rate)
         opt.max_frames = min(opt.max_frames or opt.frame_positions, opt.frame_positions)
@@ -188,7 +201,11 @@ class Settings:
             opt.train_steps = steps_done + steps_per_epoch
         if is_clip4cap(opt):
             if not opt.single_pass:
-                self.default(train_steps=max(EPOCHS * steps_per_epoch, MIN_STEPS))
+                self.default(
+                    train_steps=max(
+                        (SCST_EPOCHS if opt.scst else EPOCHS) * steps_per_epoch, MIN_STEPS
+                    )
+                )
             self.default(valid_steps=max(steps_per_epoch, MIN_STEPS_BETWEEN_VALIDATIONS))
             self.default(save_checkpoint_steps=opt.valid_steps)
             self.default(warmup_steps=math.ceil(WARMUP_SHARE * opt.train_steps))

@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.metrics.names import METRIC_KEYS
 from onmt_clip4cap.model.building import checkpoint_weights, is_clip4cap
 from onmt_clip4cap.model.layers import set_dropout
@@ -28,7 +29,7 @@ from onmt_clip4cap.torch_files import save_torch_file
 from onmt_clip4cap.training.averaging import MovingAverage
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import first_not_finite, make_checkpoint
-from onmt_clip4cap.training.losses import build_loss
+from onmt_clip4cap.training.losses import Loss
 from onmt_clip4cap.training.optimizer import Optimizer
 from onmt_clip4cap.training.validation import (
     CaptionScoring,
@@ -52,7 +53,9 @@ class Trainer:
     opt: Namespace
     fields: dict[str, Any]
     manifest: Manifest | None
+    word_weights: WordWeights | None
     model: NMTModel
+    loss: Loss
     plan: BatchPlan
     valid: Examples | None
     caption_scoring: CaptionScoring | None
@@ -63,7 +66,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         opt = self.opt
-        self.loss = build_loss(self.model, self.fields, opt).to(self.device)
+        self.loss.to(self.device)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.optimizer = Optimizer(self.model, opt, scaler)
         self.average = MovingAverage(self.model, opt.average_decay)
@@ -80,11 +83,11 @@ class Trainer:
 
     def train(self) -> None:
         opt, first_step = self.opt, self.optimizer.training_step
-        loss = self.loss.train()
+        loss: Any = self.loss.train()
         if self.process.world_size > 1:
             loss = DistributedDataParallel(loss, find_unused_parameters=not is_clip4cap(opt))
         batches = self._batches_from(first_step)
-        statistics = Statistics()
+        statistics = self.loss.statistics()
         self.reports.start()
         for step in count(first_step):
             if 0 < opt.train_steps < step or self.early_stopping.has_stopped():
@@ -95,7 +98,9 @@ class Trainer:
             if (step - 1) % opt.average_every == 0:
                 self.average.update(step)
             rate = self.optimizer.learning_rate(step)
-            statistics = self.reports.report_training(step, opt.train_steps, rate, statistics)
+            self.reports.report_training(step, opt.train_steps, rate, statistics)
+            if step % opt.report_every == 0:
+                statistics = self.loss.statistics()
             self._validate_and_save(step)
         if self.optimizer.training_step == first_step:
             logger.warning("Nothing to do: this run had ended at step %d", first_step - 1)
@@ -124,7 +129,10 @@ class Trainer:
         """Update the weights from this process's share of the batches."""
         examples, rank, world_size = self.plan.examples, self.process.rank, self.process.world_size
         captions = np.concatenate(batches)
-        n_tokens = int(examples.tokens_per_caption[captions].sum())
+        # A self-critical batch names each of its videos by one caption, and is counted in those.
+        n_tokens = (
+            len(captions) if self.opt.scst else int(examples.tokens_per_caption[captions].sum())
+        )
         normalization = n_tokens if self.opt.normalization == "tokens" else len(captions)
         totals = torch.zeros(2, dtype=torch.float64, device=self.device)
         for whole in batches:
@@ -208,7 +216,9 @@ class Trainer:
                 "trained_weights": trained_weights,
                 "validations": [validation.arguments() for validation in self.history],
             }
-            checkpoint = make_checkpoint(self.model, self.fields, self.opt, self.manifest, state)
+            checkpoint = make_checkpoint(
+                self.model, self.fields, self.opt, self.manifest, self.word_weights, state
+            )
             if name := first_not_finite(checkpoint_weights(checkpoint)):
                 raise InputError(f"training diverged: {name} is not finite; lower -learning_rate")
             logger.info("Saving checkpoint %s", path)

@@ -12,6 +12,7 @@ from onmt_clip4cap.decoding.loading import LoadedModel
 from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.metrics.names import METRIC_KEYS
+from onmt_clip4cap.metrics.reward import dangling_share
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Examples
@@ -79,7 +80,8 @@ class CaptionScoring:
     def __call__(self) -> dict[str, float]:
         captions = self.translator.best_captions(self.examples.video_features())
         scores = self.scorer.score(dict(zip(self.video_ids, captions, strict=True)))
-        return {name: float(score) for name, score in scores.overall.items()}
+        overall = {name: float(score) for name, score in scores.overall.items()}
+        return overall | {"dangling": dangling_share(captions)}
 
 
 class _CaptionCriterion(earlystopping.Scorer):

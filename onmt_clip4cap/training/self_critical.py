@@ -1,0 +1,94 @@
+"""``onmt_train -scst``: self-critical sequence training (Rennie et al., 2017; Luo, 2020)."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from onmt.models import NMTModel
+from onmt.utils import Statistics
+from torch import Tensor
+
+from onmt_clip4cap.decoding.sampling import Sampler
+from onmt_clip4cap.decoding.stepping import Stepper, Tokens
+from onmt_clip4cap.metrics.reward import Reward
+from onmt_clip4cap.model.decoder import Memory
+from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.training.batches import Batch
+from onmt_clip4cap.training.losses import Clip4CapLoss
+
+logger = logging.getLogger(__name__)
+
+
+class SelfCriticalLoss(Clip4CapLoss):
+    """Makes likelier those samples of a video that earn more than its other samples do.
+
+    In evaluation mode this is the plain cross-entropy, so validation is as in any other run.
+    """
+
+    def __init__(
+        self, model: NMTModel, vocabulary: Vocabulary, reward: Reward, n_samples: int, limit: int
+    ):
+        super().__init__(model, label_smoothing=0)
+        self._vocabulary, self._reward, self._n_samples = vocabulary, reward, n_samples
+        self._sampler = Sampler(Tokens.of(vocabulary, min_length=0, max_length=limit))
+        self._reward_seconds = 0.0
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the loss and the mean reward, each summed over the batch's videos."""
+        if not self.training:
+            return super().forward(batch)
+        memory = self._remember(batch)
+        samples = self._sample(memory, len(batch.videos))
+        rewards = self._rewards(samples, batch.videos)
+        of_the_others = (rewards.sum(dim=1, keepdim=True) - rewards) / (self._n_samples - 1)
+        advantages = (rewards - of_the_others).flatten()
+
+        batch = batch.with_captions(samples, self._vocabulary.start_id)
+        losses, _ = self._token_losses(batch, memory)
+        scale = advantages.repeat_interleave(batch.tokens_per_caption).to(losses)
+        total_reward = rewards.mean(dim=1).sum().to(losses.device)
+        return (scale * losses).sum() / self._n_samples, total_reward
+
+    @torch.no_grad()
+    def _sample(self, memory: Memory, n_videos: int) -> list[list[list[int]]]:
+        self.model.eval()
+        shape = (n_videos, self._n_samples, self._sampler.tokens.max_length)
+        draws = torch.rand(shape).to(memory.mask.device)
+        samples = self._sampler(Stepper([self.model], [replace(memory)]), draws)
+        self.model.train()
+        torch.clear_autocast_cache()  # it now holds 16-bit weights that no gradient would reach
+        return [[sample.token_ids for sample in of_video] for of_video in samples]
+
+    def _rewards(self, samples: Sequence[Sequence[list[int]]], videos: np.ndarray) -> Tensor:
+        start, vocabulary = time.perf_counter(), self._vocabulary
+        captions = [[vocabulary.decode(ids) for ids in of_video] for of_video in samples]
+        has_ended = [ids[-1] == vocabulary.end_id for of_video in samples for ids in of_video]
+        rewards = self._reward(captions, videos, has_ended)
+        self._reward_seconds += time.perf_counter() - start
+        return torch.from_numpy(rewards).view(len(videos), -1)
+
+    def statistics(self) -> Statistics:
+        return _RewardStatistics(self)
+
+
+class _RewardStatistics(Statistics):
+    """For progress reports. ``n_correct`` holds the summed reward, and ``n_words`` the videos."""
+
+    def __init__(self, loss: SelfCriticalLoss):
+        super().__init__()
+        self._loss, loss._reward_seconds = loss, 0.0
+
+    def output(self, step: int, num_steps: int, learning_rate: float, start: float) -> None:
+        share = self._loss._reward_seconds / max(self.elapsed_time(), 1e-9)
+        logger.info(
+            "Step %d/%d; reward (x100): %.2f; lr: %.2e; %.0f%% of the time on rewards; %.0f sec",
+            *(step, num_steps, self.accuracy(), learning_rate, 100 * share, time.time() - start),
+        )
+
+    def log_tensorboard(self, prefix: str, writer: Any, learning_rate: float, step: int) -> None:
+        writer.add_scalar(f"{prefix}/reward", self.accuracy() / 100, step)
+        writer.add_scalar(f"{prefix}/lr", learning_rate, step)

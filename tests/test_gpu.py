@@ -1,0 +1,68 @@
+"""The paths that only a GPU takes."""
+
+import pytest
+import torch
+from toy import STOCK_RNN, STOCK_TRANSFORMER, TINY, lines, onmt, shell, translate, weights
+
+from onmt_clip4cap.cli.main import main
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
+    pytest.mark.usefixtures("project"),
+]
+TRAIN = "-data data -gpu_ranks 0 -valid_refs val.refs.json -train_steps 150"
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
+def test_each_precision_learns_and_its_checkpoint_captions_anywhere(dtype):
+    onmt("train", f"{TRAIN} {TINY} -learning_rate 0.005 -model_dtype {dtype} -average_decay 0.1")
+    for device in ("", "-gpu 0", "-gpu 0 -fp32"):
+        assert translate(f"-model model_step_150.pt {device}") == lines("val.best")
+
+
+@pytest.mark.parametrize("model", [STOCK_RNN, STOCK_TRANSFORMER])
+def test_stock_models_learn(model):
+    onmt("train", f"{TRAIN} {model} -train_steps 250")
+    assert translate("-model model_best.pt -gpu 0") == lines("val.best")
+
+
+@pytest.mark.parametrize(
+    "options", ["-n_best 3", "-consensus 20 -n_best 2", "-block_ngram_repeat 2 -n_best 3"]
+)
+def test_float32_captions_are_the_cpus(options):
+    options += " -model words_step_50.pt words_best.pt -fp32"
+    assert translate(f"{options} -gpu 0") == translate(options)
+
+
+def test_training_reaches_the_cpus_weights_and_resumes_from_a_cpus_checkpoint():
+    options = f"-data data {TINY} -dropout 0 -attention_dropout 0 -feature_dropout 0 -train_steps 8"
+    onmt("train", f"{options} -save_model cpu -save_checkpoint_steps 4")
+    onmt("train", f"{options} -save_model whole -gpu_ranks 0")
+    onmt("train", "-data data -train_from cpu_step_4.pt -save_model resumed -gpu_ranks 0")
+    for name in ("whole", "resumed"):
+        expected = weights("cpu_step_8.pt")
+        torch.testing.assert_close(weights(f"{name}_step_8.pt"), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_self_critical_training_changes_every_weight_and_keeps_good_captions(dtype):
+    onmt("train", f"{TRAIN} -train_from words_best.pt -scst -train_steps 20 -model_dtype {dtype}")
+    before, after = weights("words_best.pt"), weights("model_step_20.pt")
+    assert not [
+        name for name in before if "key.bias" not in name and before[name].equal(after[name])
+    ]
+    assert translate("-model model_step_20.pt -gpu 0") == lines("val.best")
+
+
+def test_torchrun_gives_its_process_the_gpu():
+    command = "python -m torch.distributed.run --master-addr 127.0.0.1 --no-python onmt_train"
+    assert "cuda:0" in shell(f"{command} -data data {TINY} -train_steps 2").stderr
+
+
+def test_stops_chooses_the_cpus_steps():
+    options = "--videos val.videos --features features --refs val.refs.json --precision fp32"
+    checkpoints = [f"words_step_{step}.pt" for step in (50, 100, 150)]
+    for device in ("cpu", "cuda"):
+        main(["stops", *checkpoints, *options.split(), "--device", device, "-o", device])
+    on_cpu, on_gpu = ([x.split(",")[:2] for x in lines(f"{d}/stops.csv")] for d in ("cpu", "cuda"))
+    assert on_gpu == on_cpu
