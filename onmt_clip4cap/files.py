@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -90,8 +90,13 @@ def written_aside(path: PathLike) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with _created_as(partial) as stream:
+        nameless = _open_nameless(target.parent)
+        with nameless or partial.open("xb") as stream:
             yield stream
+            if nameless and _link(stream, target):
+                return
+            if nameless:  # a link cannot replace a file
+                _link(stream, partial)
         partial.replace(target)
     except OSError as error:
         if error.errno is None and str(error).endswith(" written"):  # numpy's "9 requested and 4"
@@ -103,18 +108,25 @@ def written_aside(path: PathLike) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-@contextmanager
-def _created_as(path: Path) -> Iterator[BinaryIO]:
-    """Give a new file, which has no name until it is whole: a killed process leaves nothing."""
-    nameless = None
-    with suppress(AttributeError, OSError):  # only Linux has them, and not on NFS
-        nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-    with path.open("xb") if nameless is None else os.fdopen(nameless, "wb") as stream:
-        yield stream
-        if nameless is not None:
-            stream.flush()
-            # Any src_dir_fd makes Python call linkat, which follows the link in /proc.
-            os.link(f"/proc/self/fd/{nameless}", path, src_dir_fd=nameless)
+def _open_nameless(folder: Path) -> BinaryIO | None:
+    """Open a file that vanishes with a killed process. Only Linux has them, and not on NFS."""
+    try:
+        return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    except (AttributeError, OSError):
+        return None
+
+
+def _link(nameless: BinaryIO, path: Path) -> bool:
+    """Give a file its name, unless that is taken."""
+    nameless.flush()
+    try:
+        # Any src_dir_fd makes Python call linkat, which follows the link in /proc.
+        os.link(f"/proc/self/fd/{nameless.fileno()}", path, src_dir_fd=nameless.fileno())
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise OSError(error.errno, error.strerror) from error  # without the name in /proc
+    return True
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -134,13 +134,13 @@ def test_files_are_replaced_together_or_not_at_all(tmp_path):
 def test_an_interruption_never_leaves_old_files_beside_new_ones(tmp_path, monkeypatch):
     a, b = tmp_path / "a", tmp_path / "b"
     replace_files({a: "old", b: "old"})
-    rename = type(a).replace
+    link = os.link
 
-    def rename_and_stop(partial, target):
-        rename(partial, target)
+    def link_and_stop(*names, **options):
+        link(*names, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(a), "replace", rename_and_stop)
+    monkeypatch.setattr(os, "link", link_and_stop)
     with pytest.raises(KeyboardInterrupt):
         replace_files({a: "new", b: "new"})
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
