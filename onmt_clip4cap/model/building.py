@@ -1,13 +1,13 @@
 """Building a captioner from options, and filling it from a checkpoint."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from onmt import model_builder
 from onmt.models import NMTModel
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.model.decoder import Clip4CapDecoder
@@ -16,15 +16,24 @@ from onmt_clip4cap.model.generator import Generator
 from onmt_clip4cap.model.layers import initialize
 
 
+class _WithoutTorchsStart(TorchFunctionMode):
+    """Leaves new layers' weights unset. The meta device does too, but takes a second to import."""
+
+    def __torch_function__(
+        self, func: Callable, types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        is_start = getattr(func, "__module__", None) == nn.init.__name__
+        return None if is_start else func(*args, **kwargs or {})
+
+
 def is_clip4cap(opt: Namespace) -> bool:
     return "clip4cap" in (opt.encoder_type, opt.decoder_type)
 
 
 def build_clip4cap_model(opt: Namespace, initialized: bool = True) -> NMTModel:
     """Build the model on the CPU. Without ``initialized``, the caller must set every weight."""
-    with torch.device("meta"):  # skips torch's own random start
+    with _WithoutTorchsStart():
         model = NMTModel(Clip4CapEncoder.from_opt(opt), Clip4CapDecoder.from_opt(opt))
-    model.to_empty(device="cpu")
     if initialized:
         initialize(model)
     model.generator = Generator(model.decoder.word_lut)
