@@ -25,8 +25,8 @@ MIN_SECONDS = 1.0
 MAX_SCENE_SECONDS = 30.0  # MSR-VTT's longest videos
 MAX_FRAMES_HELD = 300  # of one segment
 SCENE_FRAMES_PER_SECOND = 5
-# A cut changes the picture by this much of its range, and this many times as much as usual.
-MIN_CHANGE, MIN_CHANGE_RATIO = 0.06, 2.5
+# A cut changes the picture by this much of its range, on top of so many times the usual change.
+MIN_CHANGE, MOTION_MARGIN = 0.07, 1.5
 N_USUAL_CHANGES = 5
 THUMBNAIL = (8, 8)
 
@@ -125,7 +125,7 @@ def mark_scenes(frames: TimedFrames) -> MarkedFrames:
         if before is not None:
             change = float(np.abs(thumbnail - before).mean())
             usual = float(np.median(changes)) if changes else 0
-            is_cut = change > max(MIN_CHANGE, MIN_CHANGE_RATIO * usual)
+            is_cut = change > MIN_CHANGE + MOTION_MARGIN * usual
             changes.append(change)
         before, elapsed = thumbnail, round(seconds - start, 3)
         if elapsed >= (MIN_SECONDS if is_cut else MAX_SCENE_SECONDS):

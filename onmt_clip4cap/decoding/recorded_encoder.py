@@ -1,0 +1,93 @@
+"""Getting back the image model that made a checkpoint's features, without trusting the file."""
+
+import torch
+
+from onmt_clip4cap.decoding.loading import LoadedModel
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones import Backbone, is_built_in, load_backbone
+from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLING, Sampling
+from onmt_clip4cap.extractors.vtm.weights import load_weights
+from onmt_clip4cap.extractors.whereabouts import recall_tuned
+from onmt_clip4cap.features import Weights
+from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.training.checkpoints import load_checkpoint
+
+#: The entry of ``checkpoint["clip4cap"]`` in which an export carries its tuned image tower.
+TOWER_KEY = "image_tower"
+
+
+def load_image_model(
+    model: LoadedModel, backbone: str | None = None, vtm: PathLike | None = None
+) -> tuple[Backbone, Weights]:
+    """Load the weights that a model's features came from, and verify their digest.
+
+    A checkpoint may only choose among the models that open_clip and timm list themselves. Any
+    other repository or file is opened only on the user's word, as ``backbone`` or ``vtm``.
+    """
+    if model.manifest is None:
+        if backbone is None and vtm is None:
+            raise InputError(
+                f"{model.source} does not record which image model made its features; name it "
+                f"with --backbone (OpenAI's CLIP ViT-B/32 is {DEFAULT_BACKBONE}) or --vtm"
+            )
+        loaded, found = load_weights(backbone, vtm)
+        _check_width(model, loaded)
+        return loaded, found
+    wanted = model.manifest.weights
+    if wanted.vtm and vtm is None:
+        if embedded := _load_embedded(model.source, wanted, backbone):
+            return embedded, wanted
+        if (vtm := recall_tuned(wanted.digest)) is None:
+            raise InputError(
+                f"{model.source} was trained on features of {wanted}; give that file with --vtm"
+            )
+    name = backbone if vtm else _trusted_name(model.source, wanted, backbone)
+    loaded, found = load_weights(name, vtm)
+    if found.digest != wanted.digest:
+        remedy = f"; {vtm} is not that file, so give it with --vtm" if wanted.vtm else ""
+        raise InputError(f"{model.source} was trained on features of {wanted}, not {found}{remedy}")
+    return loaded, wanted
+
+
+def sampling_of(
+    model: LoadedModel, frames_per_second: float | None, max_frames: int | None
+) -> Sampling:
+    """Sample as the model's features were or, if that is unknown, as ``clip4cap extract`` does."""
+    recorded = model.manifest.sampling if model.manifest else DEFAULT_SAMPLING
+    if max_frames is None:
+        max_frames = recorded.max_frames
+    rate = recorded.frames_per_second if frames_per_second is None else frames_per_second
+    # Frames that the model would thin out need not be encoded.
+    return Sampling(rate, max_frames or model.opt.max_frames)
+
+
+def _check_width(model: LoadedModel, backbone: Backbone) -> None:
+    size = backbone.framing.size
+    with torch.inference_mode():
+        width = backbone.encode(torch.zeros(1, size, size, 3)).shape[1]
+    if width != model.opt.feat_vec_size:
+        raise InputError(
+            f"{backbone.name} gives {width}-d features but {model.source} expects "
+            f"{model.opt.feat_vec_size}; name the image model that made its features"
+        )
+
+
+def _trusted_name(source: str, wanted: Weights, backbone: str | None) -> str:
+    if backbone is None and not is_built_in(wanted.backbone):
+        raise InputError(
+            f"{source} asks for the backbone {wanted.backbone!r}, which is not built in; if you "
+            "trust it, name it with --backbone"
+        )
+    return backbone or wanted.backbone
+
+
+def _load_embedded(source: str, wanted: Weights, backbone: str | None) -> Backbone | None:
+    match load_checkpoint(source)["clip4cap"].get(TOWER_KEY):
+        case None:
+            return None
+        case {"state_dict": dict(state), "digest": digest}:
+            name = _trusted_name(source, wanted, backbone)
+            loaded = load_backbone(name, state, is_tower_state=True)
+            if loaded.digest() == digest:
+                return loaded
+    raise InputError(f"the tuned weights in {source} are damaged, or are not for this --backbone")
