@@ -41,9 +41,10 @@ class Shortlist:
     def read_score(self, path: PathLike) -> float:
         """Read the score that counts from a file that ``clip4cap score --json`` printed."""
         key = METRIC_KEYS[self.rank_by]
+        text = read_text(path)
         try:
-            score = float(json.loads(read_text(path))[key])
-        except (json.JSONDecodeError, KeyError, TypeError):
+            score = float(json.loads(text)[key])
+        except (ValueError, KeyError, TypeError):
             score = math.nan
         if not math.isfinite(score):
             raise InputError(f"{path} has no {key}; it should hold the output of 'score --json'")

@@ -1,5 +1,6 @@
 """OpenNMT-py's own features, files and faults, with the plugin on."""
 
+import csv
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from toy import (
     weights,
 )
 
+from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.training.checkpoints import load_checkpoint
 from onmt_clip4cap.training.shards import load_corpus, load_fields
 
@@ -138,3 +140,23 @@ def test_a_full_disk_is_one_message_and_damages_nothing():
     assert result.stderr.endswith("onmt_train: error: words_step_150.pt: File too large\n")
     assert Path("words_step_150.pt").read_bytes() == before
     assert list(Path().glob(".*.partial")) == []
+
+
+def test_an_error_in_backward_ends_training(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("out of memory in backward")
+
+    monkeypatch.setattr(torch.autograd, "backward", fail)
+    with pytest.raises(RuntimeError, match="in backward"):
+        onmt("train", f"-data data {STOCK_TRANSFORMER} -max_generator_batches 0 -train_steps 1")
+    assert list(Path().glob("model*")) == []
+
+
+def test_a_table_cell_never_starts_as_a_formula():
+    shutil.copy("words_step_50.pt", "=1+1_step_50.pt")
+    options = "--videos val.videos --features features --refs val.refs.json -o tables"
+    main(["stops", "=1+1_step_50.pt", *options.split()])
+    rows = [row for path in Path("tables").glob("*.csv") for row in csv.reader(lines(path))]
+    cells = [cell for row in rows for cell in row]
+    assert any("=1+1" in cell for cell in cells)
+    assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)

@@ -86,6 +86,7 @@ def test_the_rule_for_dropping_can_be_changed(caplog, options, dropped):
         ([*JSON_FILES, "--keep", "2"], "need --val-scores"),
         ([*JSON_FILES, *VAL_SCORES[:-1]], "3 files of hypotheses, but 2 of validation scores"),
         ([*JSON_FILES, *VAL_SCORES, "--rank-by", "spice"], "one.val has no SPICE"),
+        ([*JSON_FILES, *VAL_SCORES[:-1], "typed.val"], "typed.val has no CIDEr"),
         ([*JSON_FILES, *VAL_SCORES, "--min-ratio", "1"], "only three.json is left"),
         ([*JSON_FILES, *VAL_SCORES, "--min-ratio", "90"], "from 0 to 1"),
         ([*JSON_FILES, *VAL_SCORES, "--keep", "-1"], "2 or more"),
@@ -94,6 +95,7 @@ def test_the_rule_for_dropping_can_be_changed(caplog, options, dropped):
 def test_bad_input_is_refused_and_the_output_left_alone(arguments, message):
     oracle.write_results(Path("short.json"), {"v": "a dog"})
     Path("short.txt").write_text("a dog\n")
+    Path("typed.val").write_text('{"CIDEr": "n/a"}')
     Path("out.txt").write_text("as\nbefore\n")
     with pytest.raises(SystemExit, match=message):
         vote(*arguments)

@@ -10,6 +10,8 @@ import pytest
 import torch
 from toy import STOCK_RNN, TINY, onmt, shell, weights
 
+from onmt_clip4cap.training.checkpoints import load_checkpoint
+
 pytestmark = pytest.mark.usefixtures("project")
 # Processes draw different dropout masks, and 96 captions leave a short last batch of 40.
 EXACT = "-data data -train_steps 7 -dropout 0 -attention_dropout 0 -feature_dropout 0"
@@ -40,6 +42,17 @@ def test_two_processes_end_with_the_weights_of_one(launcher, model, port):
         weights("two_step_7.pt"), weights("one_step_7.pt"), atol=1e-5, rtol=0
     )
     assert log.count("Validation scores") == 2
+
+
+@pytest.mark.slow
+def test_without_a_seed_the_processes_agree_on_one(port):
+    options = f"{STOCK_RNN} {EXACT} -optim sgd -learning_rate 0.5"
+    shell(f"onmt_train -world_size 2 -master_port {port} {options} -seed -1 -batch_size 20")
+    seed = load_checkpoint("model_step_7.pt")["opt"].seed
+    onmt("train", f"{options} -seed {seed} -batch_size 40 -save_model one")
+    torch.testing.assert_close(
+        weights("model_step_7.pt"), weights("one_step_7.pt"), atol=1e-5, rtol=0
+    )
 
 
 def children(pid):
