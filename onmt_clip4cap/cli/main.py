@@ -10,7 +10,18 @@ from onmt_clip4cap.errors import reported_by
 
 # Each module has ``add_arguments(parser)`` and ``run(args)``, and imports heavy libraries only
 # inside ``run``, so that help and usage errors are instant.
-COMMANDS = ("prepare", "extract", "vtm", "score", "stops", "vote", "report", "setup")
+COMMANDS = (
+    "prepare",
+    "extract",
+    "vtm",
+    "score",
+    "stops",
+    "vote",
+    "caption",
+    "export",
+    "report",
+    "setup",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -111,7 +111,7 @@ class CaptionJob:
             raise _NothingCaptioned
 
     def _line(self, record: Record) -> str:
-        names = [record["path"]] if self._names_videos else []
+        names = [record["source"]] if self._names_videos else []
         times = [timestamp(record[key]) for key in ("start", "end") if key in record]
         return "\t".join(map(printable, [*names, *times, record["caption"]])) + "\n"
 
@@ -129,7 +129,7 @@ class _NothingCaptioned(Exception):
 
 
 def _record(video: Path, caption: str, **times: float) -> Record:
-    return {"image_id": video.stem, "path": str(video), **times, "caption": caption}
+    return {"image_id": video.stem, "source": str(video), **times, "caption": caption}
 
 
 def _json(records: Iterable[Record]) -> Iterator[str]:

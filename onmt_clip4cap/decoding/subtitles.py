@@ -54,7 +54,9 @@ def vtt_blocks(cues: Iterable[Cue]) -> Iterator[str]:
     """Yield a WebVTT file, cue by cue."""
     yield "WEBVTT\n\n"
     for start, end, caption in _readable(cues):
-        yield f"{timestamp(start)} --> {timestamp(end)}\n{html.escape(caption, quote=False)}\n\n"
+        # Players that convert to ASS would take "\N" for a line break.
+        text = html.escape(caption, quote=False).replace("\\", "\\" + _WORD_JOINER)
+        yield f"{timestamp(start)} --> {timestamp(end)}\n{text}\n\n"
 
 
 def _readable(cues: Iterable[Cue]) -> Iterator[Cue]:
