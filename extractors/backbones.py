@@ -1,59 +1,90 @@
-"""Loading an image model by name from open_clip or timm, with the input that it expects."""
+"""An image model by name, with the input that it expects.
+
+The default one is read straight from its file, which saves the seconds that importing open_clip
+and timm takes. Those build all others, and the default when its text tower is needed.
+"""
 
 import hashlib
-import logging
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import open_clip
-import timm
+import safetensors.torch
 import torch
-from open_clip.transformer import QuickGELU
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
-from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.settings import Framing
-from onmt_clip4cap.extractors.towers import encode_pixels
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Framing
+from onmt_clip4cap.extractors.vit import VIT_B_32, Design, ViT
 
 TIMM_PREFIX = "timm/"
 # open_clip's names for a model that comes with its own configuration.
 HUB_PREFIX, LOCAL_PREFIX = "hf-hub:", "local-dir:"
+TOWER_PREFIX = "visual."
+
+DEFAULT_FILE = ("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backbone:
     """An image model in float32 on the CPU, as loaded."""
 
     name: str
-    model: nn.Module  # an open_clip model with both its towers, or an image tower alone
     framing: Framing
     mean: Sequence[float]
     std: Sequence[float]
+    design: Design | None  # if its image tower is one that our own ViT reproduces
+    source: nn.Module | Mapping[str, Tensor]  # the model or, until that is needed, its weights
+
+    @property
+    def model(self) -> nn.Module:
+        """An open_clip model with both its towers, or an image tower alone."""
+        if not isinstance(self.source, nn.Module):
+            self.source = _build(self.name, self.source, "conv1.weight" in self.source).model
+        return self.source
 
     @property
     def image_tower(self) -> nn.Module:
         return getattr(self.model, "visual", self.model)
 
+    @property
+    def image_weights(self) -> Mapping[str, Tensor]:
+        if isinstance(self.source, nn.Module):
+            return self.image_tower.state_dict(keep_vars=True)
+        return _tower_weights(self.source)
+
     def encode(self, frames: Tensor) -> Tensor:
-        """Map ``(n_frames, size, size, 3)`` RGB bytes to ``(n_frames, dim)`` features."""
-        weight = next(self.image_tower.parameters())
-        mean, std = torch.tensor([self.mean, self.std], device=weight.device)[..., None, None] * 255
-        pixels = frames.to(weight.device).permute(0, 3, 1, 2).contiguous().float()
-        return encode_pixels(self.image_tower, pixels.sub_(mean).div_(std).to(weight.dtype))
+        """Map ``(n_frames, size, size, 3)`` RGB bytes to ``(n_frames, dim)``, with a gradient."""
+        weights = self.image_weights
+        like = next(iter(weights.values()))
+        pixels = normalise(frames.to(like.device), self.mean, self.std)
+        if self.design:
+            return ViT(self.design, weights)(pixels)
+        return self.image_tower(pixels.permute(0, 3, 1, 2).contiguous().to(like.dtype))
 
     def digest(self) -> str:
         """Identify the image tower by its values and its activation."""
         digest = hashlib.sha256()
-        for _, tensor in sorted(self.image_tower.state_dict().items()):
-            digest.update(tensor.float().cpu().contiguous().numpy().data)
-        if any(isinstance(module, QuickGELU) for module in self.image_tower.modules()):
+        for _, tensor in sorted(self.image_weights.items()):
+            digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
+        if self._has_quick_gelu():
             digest.update(b"QuickGELU")
         return digest.hexdigest()
+
+    def _has_quick_gelu(self) -> bool:
+        if self.design:
+            return self.design.has_quick_gelu
+        from onmt_clip4cap.extractors.libraries import has_quick_gelu
+
+        return has_quick_gelu(self.image_tower)
+
+
+def normalise(frames: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """Map ``(n_frames, size, size, 3)`` RGB bytes to a model's float32 input of that shape."""
+    # Repeated along a row, since arithmetic over a last axis of 3 is not vectorised.
+    offset, scale = 255 * torch.tensor([mean, std], device=frames.device).repeat(1, frames.shape[2])
+    return (frames.flatten(2) - offset).div_(scale).view(frames.shape)
 
 
 def load_backbone(
@@ -67,24 +98,22 @@ def load_backbone(
         state: an open_clip model's weights, in place of the published ones.
         is_tower_state: ``state`` is of the image tower alone, and only that is returned.
     """
-    try:
-        with _quiet_open_clip():
-            if name.startswith(TIMM_PREFIX):
-                return _load_timm(name)
-            return _load_clip(name, state, is_tower_state)
-    except InputError:
-        raise
-    except Exception as error:  # the two libraries and the model hub share no error type
-        cause = " ".join(str(error).split())[:400]
-        raise InputError(f"cannot load the backbone {name}: {cause}") from error
+    if name == DEFAULT_BACKBONE:
+        with _loading(name):
+            state = _read_default() if state is None else state
+            if VIT_B_32.fits(_tower_weights(state)):
+                framing = Framing(VIT_B_32.size, VIT_B_32.size)
+                return Backbone(name, framing, CLIP_MEAN, CLIP_STD, VIT_B_32, state)
+    return _build(name, state, is_tower_state)
 
 
 def is_built_in(name: str) -> bool:
     """Tell whether open_clip or timm itself lists this model, and so decides what is downloaded."""
-    if name.startswith(TIMM_PREFIX):
-        return timm.models.is_model_pretrained(name.removeprefix(TIMM_PREFIX))
-    architecture, _, tag = name.partition("/")
-    return bool(open_clip.get_pretrained_cfg(architecture, tag))
+    if name == DEFAULT_BACKBONE:
+        return True
+    from onmt_clip4cap.extractors.libraries import is_listed
+
+    return is_listed(name)
 
 
 def open_clip_architecture(name: str) -> str:
@@ -92,103 +121,32 @@ def open_clip_architecture(name: str) -> str:
     return name if name.startswith((HUB_PREFIX, LOCAL_PREFIX)) else name.partition("/")[0]
 
 
-def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
-    tag = None
-    published: dict[str, Any] = {}
-    if name.startswith(LOCAL_PREFIX):  # the name is recorded, and used from other folders
-        name = LOCAL_PREFIX + str(Path(name.removeprefix(LOCAL_PREFIX)).absolute())
-    elif not name.startswith(HUB_PREFIX):
-        architecture, tag, published = _published_weights(name)
-        name = f"{architecture}/{tag}"
-    with _LeanLoading():
-        model = open_clip.create_model(
-            open_clip_architecture(name),
-            pretrained=tag if state is None else None,
-            load_weights=state is None,
-            require_pretrained=state is None,
-            force_quick_gelu=published.get("quick_gelu", False),
-            force_preprocess_cfg=published,
-        )
-    config = model.visual.preprocess_cfg
-    if is_tower_state:
-        model = model.visual
-    if state is not None:
-        model.load_state_dict(state)
-    size = _side(config["size"], name)
-    framing = Framing(size, size, config["resize_mode"], config["interpolation"])
-    return Backbone(name, model.eval(), framing, config["mean"], config["std"])
+def _read_default() -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    path = try_to_load_from_cache(*DEFAULT_FILE)  # it never changes, so the hub need not be asked
+    path = path if isinstance(path, str) else hf_hub_download(*DEFAULT_FILE)
+    return safetensors.torch.load_file(path)
 
 
-def _published_weights(name: str) -> tuple[str, str, dict[str, Any]]:
-    """Split ``ARCHITECTURE/WEIGHTS``, and let the weights decide the activation."""
-    architecture, _, tag = name.partition("/")
-    tags = open_clip.list_pretrained_tags_by_model(architecture)
-    if not tags:
-        raise InputError(
-            f"{name!r} is not a backbone; name one like ViT-B-16/openai (see "
-            "open_clip.list_pretrained), timm/resnet50.a1_in1k, hf-hub:REPOSITORY or "
-            "local-dir:FOLDER"
-        )
-    published = open_clip.get_pretrained_cfg(architecture, tag)
-    if not published:
-        choices = listed([f"{architecture}/{tag}" for tag in tags], limit=20)
-        raise InputError(f"{name!r} does not name published weights; choose from {choices}")
-    if published.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
-        architecture += "-quickgelu"
-    return architecture, tag, published
+def _tower_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    prefix = "" if "conv1.weight" in state else TOWER_PREFIX
+    return {key.removeprefix(prefix): state[key].float() for key in state if key.startswith(prefix)}
 
 
-def timm_model_name(name: str) -> str:
-    """Correct the names under which timm lists OpenAI's weights with the wrong activation."""
-    published = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
-    if published and "natively QuickGELU" in str(published.notes):
-        return re.sub("_clip_(quickgelu_)?", "_clip_quickgelu_", name)
-    return name
+def _build(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
+    from onmt_clip4cap.extractors.libraries import build_backbone
 
-
-def _load_timm(name: str) -> Backbone:
-    timm_name = timm_model_name(name.removeprefix(TIMM_PREFIX))
-    model = timm.create_model(timm_name, pretrained=True, num_classes=0)
-    config = timm.data.resolve_model_data_config(model)
-    size = _side(config["input_size"][1:], name)
-    mode = {"center": "shortest", "border": "longest", "squash": "squash"}[config["crop_mode"]]
-    resize_to = max(int(size / config["crop_pct"]), size)
-    framing = Framing(size, resize_to, mode, config["interpolation"])
-    return Backbone(TIMM_PREFIX + timm_name, model.eval(), framing, config["mean"], config["std"])
-
-
-def _side(size: int | Sequence[int], name: str) -> int:
-    height, width = (size, size) if isinstance(size, int) else size
-    if height != width:
-        raise InputError(f"{name} takes {width}x{height} pictures; only square ones are supported")
-    return height
+    with _loading(name):
+        return build_backbone(name, state, is_tower_state)
 
 
 @contextmanager
-def _quiet_open_clip() -> Iterator[None]:
-    """Hide open_clip's warning of a random model, whose weights we load a moment later."""
-    logger = logging.getLogger("open_clip")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+def _loading(name: str) -> Iterator[None]:
     try:
         yield
-    finally:
-        logger.setLevel(level)
-
-
-class _LeanLoading(TorchFunctionMode):
-    """Saves time and memory in loading, by never filling the weights that get replaced.
-
-    Drawing their random start is skipped, and the file's tensors are adopted, not copied.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        match getattr(func, "__name__", ""), args:
-            case "normal_" | "uniform_" | "kaiming_uniform_", _:
-                return args[0] if args else kwargs["tensor"]
-            case "copy_", [nn.Parameter() as weight, Tensor() as loaded]:
-                weight.data = loaded.to(weight.dtype).expand_as(weight).contiguous()
-                return weight
-        return func(*args, **(kwargs or {}))
+    except InputError:
+        raise
+    except Exception as error:  # the two libraries and the model hub share no error type
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"cannot load the backbone {name}: {cause}") from error

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from onmt_clip4cap.devices import choose_device, choose_dtype
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import Backbone
 from onmt_clip4cap.extractors.decoding import Decoder
+from onmt_clip4cap.extractors.freezing import freeze
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.read_ahead import decode_ahead
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
@@ -34,7 +35,6 @@ class VideoEncoder:
         vtm: a file of tuned weights, in place of ``backbone``.
         sampling: which frames to encode.
         hardware: the device, the precision and the number of decoders.
-        keep_text_tower: keep the half of a CLIP that extraction does not need.
     """
 
     def __init__(
@@ -43,17 +43,14 @@ class VideoEncoder:
         vtm: PathLike | None = None,
         sampling: Sampling = DEFAULT_SAMPLING,
         hardware: Hardware = DEFAULT_HARDWARE,
-        keep_text_tower: bool = False,
     ) -> None:
         self.hardware = hardware
         self.device, self.dtype = device_and_dtype(hardware)
         loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
-        self.backbone, weights = loaded
-        if not keep_text_tower:
-            self.backbone = replace(self.backbone, model=self.backbone.image_tower)
-        self.backbone.image_tower.to(self.device, self.dtype)
-        self.decoder = Decoder(sampling, self.backbone.framing, hardware.timeout_seconds)
-        self.manifest = Manifest(weights, sampling, (str(self.dtype).removeprefix("torch."),))
+        image_model, weights = loaded
+        self._encode, precision = freeze(image_model, self.device, self.dtype, hardware.precision)
+        self.decoder = Decoder(sampling, image_model.framing, hardware.timeout_seconds)
+        self.manifest = Manifest(weights, sampling, (precision,))
 
     @classmethod
     def from_manifest(
@@ -73,7 +70,7 @@ class VideoEncoder:
         """Map ``(n_frames, size, size, 3)`` RGB bytes to float32 ``(n_frames, dim)``."""
         # A lone frame would take other kernels, and round differently than in a batch.
         batch = np.repeat(frames, 2, axis=0) if len(frames) == 1 else frames
-        return self.backbone.encode(torch.from_numpy(batch))[: len(frames)].float().cpu().numpy()
+        return self._encode(torch.from_numpy(batch))[: len(frames)].float().cpu().numpy()
 
     def encode_video(self, path: PathLike) -> np.ndarray:
         """Return one video's float32 ``(n_frames, dim)`` features."""

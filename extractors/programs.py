@@ -37,10 +37,6 @@ def refuse_undecodable(errors: Sequence[VideoError]) -> None:
         raise InputError(f"{len(errors)} of the videos cannot be used:{lines}")
 
 
-def require_ffmpeg() -> None:
-    """TEMPORARY"""
-
-
 class Worker:
     """A process that runs generator functions, and whose messages are kept."""
 

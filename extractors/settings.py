@@ -6,6 +6,7 @@ from onmt_clip4cap.errors import InputError
 
 DEFAULT_BACKBONE = "ViT-B-32-quickgelu/openai"
 PRECISIONS = ("auto", "fp32")
+ENCODER_PRECISIONS = (*PRECISIONS, "int8")
 MAX_FRAMES_PER_SECOND = 1000
 
 
@@ -46,13 +47,13 @@ class Hardware:
     """Where and how the work is done. None of this changes which frames or weights are used."""
 
     device: str = "auto"
-    precision: str = "auto"  # 16 bits where the device has them, or "fp32"
+    precision: str = "auto"  # the quickest that suits the device, "fp32" or "int8"
     decoders: int = 0  # videos decoded at once; 0 is one a processor core
     timeout_seconds: float = 60.0  # the longest wait for a video's next frame
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise InputError(f"--precision must be auto or fp32, not {self.precision!r}")
+        if self.precision not in ENCODER_PRECISIONS:
+            raise InputError(f"--precision must be auto, fp32 or int8, not {self.precision!r}")
         if self.decoders < 0:
             raise InputError(f"--decoders must be 0 (one a core) or more, not {self.decoders}")
         if not 0 < self.timeout_seconds <= 86400:

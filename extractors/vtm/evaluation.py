@@ -16,6 +16,7 @@ from onmt_clip4cap.extractors.vtm.loss import mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.retrieval import Retrieval, score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING
+from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.files import PathLike
 
@@ -42,9 +43,10 @@ def evaluate(
         hardware: the device, the precision and the number of decoders.
         allow_tuned_videos: score even videos that the weights were tuned on.
     """
-    encoder = VideoEncoder(backbone, vtm, sampling, hardware, keep_text_tower=True)
-    check_unseen(encoder.manifest.weights, videos, allow_tuned_videos)
-    matcher = Matcher(encoder.backbone, encoder.device, encoder.dtype)
+    clip, weights = load_weights(backbone, vtm)
+    check_unseen(weights, videos, allow_tuned_videos)
+    encoder = VideoEncoder((clip, weights), sampling=sampling, hardware=hardware)
+    matcher = Matcher(clip, encoder.device, encoder.dtype)
     outcomes = encoder.encode_videos(video.path for video in videos)
     vectors, errors = [], []
     for _, outcome in tqdm(outcomes, total=len(videos), unit="video", disable=None):

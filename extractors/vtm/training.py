@@ -65,6 +65,8 @@ def train(
         hardware: the device, the precision and the number of decoders.
         allow_tuned_videos: validate even on videos that are trained on.
     """
+    if hardware.precision == "int8":
+        raise InputError("int8 cannot be trained in; use --precision auto or fp32")
     folder = Path(folder)
     device, dtype = device_and_dtype(hardware)
     with process_group(device) as process, claimed(folder) if process.is_main else nullcontext():

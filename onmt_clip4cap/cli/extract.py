@@ -4,7 +4,12 @@ import argparse
 import logging
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, PRECISIONS, Hardware, Sampling
+from onmt_clip4cap.extractors.settings import (
+    DEFAULT_BACKBONE,
+    ENCODER_PRECISIONS,
+    Hardware,
+    Sampling,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -62,9 +67,9 @@ def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--precision",
-        choices=PRECISIONS,
+        choices=ENCODER_PRECISIONS,
         default=Hardware.precision,
-        help="auto uses 16 bits where the device has them (default: %(default)s)",
+        help="auto uses 16 bits where the device has them, or else 8 where they suit (default: %(default)s)",
     )
     group.add_argument(
         "--decoders",

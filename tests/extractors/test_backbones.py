@@ -1,15 +1,23 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import open_clip
 import pytest
 import timm
 import torch
 from PIL import Image
+from pretrained_files import TINY_CLIP
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import load_backbone, timm_model_name
+from onmt_clip4cap.extractors.backbones import load_backbone
 from onmt_clip4cap.extractors.encoder import VideoEncoder
+from onmt_clip4cap.extractors.libraries import timm_model_name
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
-from onmt_clip4cap.extractors.towers import encode_pixels, encode_tokens
+from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
+from onmt_clip4cap.features import Weights
 
 FP32 = Hardware(device="cpu", precision="fp32")
 
@@ -24,24 +32,84 @@ def still(tmp_path, ffmpeg):
 
 
 def cosine(features, expected):
-    return torch.cosine_similarity(torch.from_numpy(features), expected).item()
+    return torch.cosine_similarity(torch.from_numpy(features), expected).min().item()
 
 
-def test_the_shortened_towers_equal_open_clips(tiny_clip):
-    clip = load_backbone(tiny_clip).model
-    pixels = torch.randn(3, 3, 32, 32)
+def assert_encodes_like_open_clip(backbone):
+    clip, size = backbone.model, backbone.framing.size
+    frames = torch.randint(256, (3, size, size, 3), dtype=torch.uint8)
+    pixels = (frames / 255 - torch.tensor(backbone.mean)) / torch.tensor(backbone.std)
+    expected = clip.encode_image(pixels.permute(0, 3, 1, 2))
+    torch.testing.assert_close(backbone.encode(frames), expected, atol=1e-4, rtol=0)
+    encoder = VideoEncoder((backbone, Weights("", "")), hardware=FP32)
+    np.testing.assert_allclose(encoder.encode_frames(frames.numpy()), expected.detach(), atol=1e-4)
     tokens = open_clip.tokenize(["a dog", "two people talk about a film", ""])
-    torch.testing.assert_close(encode_pixels(clip.visual, pixels), clip.encode_image(pixels))
     torch.testing.assert_close(encode_tokens(clip, tokens), clip.encode_text(tokens))
 
 
-def test_towers_of_other_designs_run_unshortened():
-    vision = {"image_size": 32, "layers": 1, "width": 64, "patch_size": 8, "pool_type": "avg"}
-    text = {"width": 16, "heads": 2, "layers": 1, "no_causal_mask": True}
-    clip = open_clip.CLIP(8, vision, text)
-    pixels, tokens = torch.randn(2, 3, 32, 32), open_clip.tokenize(["a dog"])
-    torch.testing.assert_close(encode_pixels(clip.visual, pixels), clip.encode_image(pixels))
-    torch.testing.assert_close(encode_tokens(clip, tokens), clip.encode_text(tokens))
+@pytest.mark.parametrize(
+    ("quick_gelu", "vision", "text", "is_ours"),
+    [
+        (True, {}, {}, True),
+        (False, {"mlp_ratio": 2.5}, {}, True),
+        (False, {"pool_type": "avg"}, {"no_causal_mask": True}, False),
+        (False, {"ls_init_value": 0.1}, {}, False),
+        (False, {"no_ln_pre": True}, {}, False),
+        (False, {"norm_kwargs": {"eps": 0.1}}, {}, False),
+        (False, {"act_kwargs": {"approximate": "tanh"}}, {}, False),
+        (False, {"patch_size": 7}, {}, False),
+    ],
+)
+def test_every_design_of_tower_equals_open_clips(tmp_path, quick_gelu, vision, text, is_ours):
+    config = {**TINY_CLIP, "quick_gelu": quick_gelu}
+    config["vision_cfg"], config["text_cfg"] = (
+        config["vision_cfg"] | vision,
+        config["text_cfg"] | text,
+    )
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    state = open_clip.CLIP(**config).state_dict()
+    state = {name: value + 0.1 * torch.randn_like(value) for name, value in state.items()}
+    backbone = load_backbone(f"local-dir:{tmp_path}", state)
+    assert (backbone.design is not None) == is_ours
+    assert_encodes_like_open_clip(backbone)
+
+
+def test_the_default_read_directly_is_the_model_that_open_clip_builds():
+    direct, built = load_backbone(DEFAULT_BACKBONE), load_backbone("ViT-B-32/openai")
+    assert replace(direct, source=None) == replace(built, source=None)
+    assert direct.digest() == built.digest()
+    assert direct.digest().startswith("9a91dd809f8b")  # as in stored manifests
+    assert_encodes_like_open_clip(direct)
+
+
+def test_the_default_needs_neither_open_clip_nor_timm(still):
+    check = (
+        "import sys; from onmt_clip4cap.extractors.extraction import VideoEncoder; "
+        "VideoEncoder().encode_video(sys.argv[1]); "
+        "sys.exit(bool({'open_clip', 'timm', 'torchvision'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", check, still[0]], check=True)
+
+
+@pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="the processor has no VNNI")
+def test_a_processor_without_bfloat16_gets_int8_close_to_float32(tmp_path, ffmpeg, monkeypatch):
+    video = tmp_path / "a.mp4"
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=320x240:r=1:d=4", video)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    encoder = VideoEncoder(hardware=Hardware("cpu"))
+    assert encoder.manifest.precisions == ("int8",)
+    features, exact = encoder.encode_video(video), VideoEncoder(hardware=FP32).encode_video(video)
+    assert cosine(features, torch.from_numpy(exact)) > 0.997
+    first = next(encoder.decoder.frames(video))
+    np.testing.assert_array_equal(encoder.encode_frames(first[None]), features[:1])
+
+
+def test_int8_is_kept_to_the_model_that_it_was_checked_on(tiny_clip, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert VideoEncoder(tiny_clip, hardware=Hardware("cpu")).manifest.precisions == ("float32",)
+    with pytest.raises(InputError, match="int8 needs ViT-B-32-quickgelu/openai"):
+        VideoEncoder(tiny_clip, hardware=Hardware("cpu", "int8"))
 
 
 def test_loading_gives_the_weights_that_open_clip_loads(tiny_clip):

@@ -1,0 +1,169 @@
+"""Building an image model with open_clip or timm. Importing those two takes seconds."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import timm
+from open_clip.transformer import QuickGELU, VisionTransformer
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from onmt_clip4cap.errors import InputError, listed
+from onmt_clip4cap.extractors.backbones import (
+    HUB_PREFIX,
+    LOCAL_PREFIX,
+    TIMM_PREFIX,
+    Backbone,
+    open_clip_architecture,
+)
+from onmt_clip4cap.extractors.settings import Framing
+from onmt_clip4cap.extractors.vit import Design
+
+
+def build_backbone(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
+    """Do the work of :func:`load_backbone`."""
+    if name.startswith(TIMM_PREFIX):
+        return _load_timm(name)
+    with _quiet_open_clip():
+        return _load_clip(name, state, is_tower_state)
+
+
+def is_listed(name: str) -> bool:
+    if name.startswith(TIMM_PREFIX):
+        return timm.models.is_model_pretrained(name.removeprefix(TIMM_PREFIX))
+    architecture, _, tag = name.partition("/")
+    return bool(open_clip.get_pretrained_cfg(architecture, tag))
+
+
+def has_quick_gelu(tower: nn.Module) -> bool:
+    return any(isinstance(module, QuickGELU) for module in tower.modules())
+
+
+def _design(tower: Any, size: int) -> Design | None:
+    """Describe a tower that our own ViT reproduces."""
+    if type(tower) is not VisionTransformer or tower.pool_type != "tok":
+        return None
+    blocks = tower.transformer.resblocks
+    attention, (up, activation, *_) = blocks[0].attn, blocks[0].mlp.children()
+    design = Design(
+        size,
+        tower.conv1.kernel_size[0],
+        up.in_features,
+        up.out_features,
+        len(blocks),
+        attention.num_heads,
+        tower.output_dim,
+        has_quick_gelu(tower),
+    )
+    is_usual = tower.ln_post.eps == 1e-5 and getattr(activation, "approximate", "none") == "none"
+    return design if is_usual and design.fits(tower.state_dict()) else None
+
+
+def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
+    tag = None
+    published: dict[str, Any] = {}
+    if name.startswith(LOCAL_PREFIX):  # the name is recorded, and used from other folders
+        name = LOCAL_PREFIX + str(Path(name.removeprefix(LOCAL_PREFIX)).absolute())
+    elif not name.startswith(HUB_PREFIX):
+        architecture, tag, published = _published_weights(name)
+        name = f"{architecture}/{tag}"
+    with _LeanLoading():
+        model = open_clip.create_model(
+            open_clip_architecture(name),
+            pretrained=tag if state is None else None,
+            load_weights=state is None,
+            require_pretrained=state is None,
+            force_quick_gelu=published.get("quick_gelu", False),
+            force_preprocess_cfg=published,
+        )
+    tower, config = model.visual, model.visual.preprocess_cfg
+    if is_tower_state:
+        model = tower
+    if state is not None:
+        model.load_state_dict(state)
+    size = _side(config["size"], name)
+    framing = Framing(size, size, config["resize_mode"], config["interpolation"])
+    return Backbone(
+        name, framing, config["mean"], config["std"], _design(tower, size), model.eval()
+    )
+
+
+def _published_weights(name: str) -> tuple[str, str, dict[str, Any]]:
+    """Split ``ARCHITECTURE/WEIGHTS``, and let the weights decide the activation."""
+    architecture, _, tag = name.partition("/")
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if not tags:
+        raise InputError(
+            f"{name!r} is not a backbone; name one like ViT-B-16/openai (see "
+            "open_clip.list_pretrained), timm/resnet50.a1_in1k, hf-hub:REPOSITORY or "
+            "local-dir:FOLDER"
+        )
+    published = open_clip.get_pretrained_cfg(architecture, tag)
+    if not published:
+        choices = listed([f"{architecture}/{tag}" for tag in tags], limit=20)
+        raise InputError(f"{name!r} does not name published weights; choose from {choices}")
+    if published.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
+        architecture += "-quickgelu"
+    return architecture, tag, published
+
+
+def timm_model_name(name: str) -> str:
+    """Correct the names under which timm lists OpenAI's weights with the wrong activation."""
+    published = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    if published and "natively QuickGELU" in str(published.notes):
+        return re.sub("_clip_(quickgelu_)?", "_clip_quickgelu_", name)
+    return name
+
+
+def _load_timm(name: str) -> Backbone:
+    timm_name = timm_model_name(name.removeprefix(TIMM_PREFIX))
+    model = timm.create_model(timm_name, pretrained=True, num_classes=0)
+    config = timm.data.resolve_model_data_config(model)
+    size = _side(config["input_size"][1:], name)
+    mode = {"center": "shortest", "border": "longest", "squash": "squash"}[config["crop_mode"]]
+    resize_to = max(int(size / config["crop_pct"]), size)
+    framing = Framing(size, resize_to, mode, config["interpolation"])
+    name = TIMM_PREFIX + timm_name
+    return Backbone(name, framing, config["mean"], config["std"], None, model.eval())
+
+
+def _side(size: int | Sequence[int], name: str) -> int:
+    height, width = (size, size) if isinstance(size, int) else size
+    if height != width:
+        raise InputError(f"{name} takes {width}x{height} pictures; only square ones are supported")
+    return height
+
+
+@contextmanager
+def _quiet_open_clip() -> Iterator[None]:
+    """Hide open_clip's warning of a random model, whose weights we load a moment later."""
+    logger = logging.getLogger("open_clip")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+class _LeanLoading(TorchFunctionMode):
+    """Saves time and memory in loading, by never filling the weights that get replaced.
+
+    Drawing their random start is skipped, and the file's tensors are adopted, not copied.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        match getattr(func, "__name__", ""), args:
+            case "normal_" | "uniform_" | "kaiming_uniform_", _:
+                return args[0] if args else kwargs["tensor"]
+            case "copy_", [nn.Parameter() as weight, Tensor() as loaded]:
+                weight.data = loaded.to(weight.dtype).expand_as(weight).contiguous()
+                return weight
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,151 @@
+"""CLIP's vision transformer, from its weights alone, without arithmetic that cannot matter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from onmt_clip4cap.extractors.linears import KindOf, Linear, PlainLinear
+
+QUICK_GELU_SLOPE = 1.702  # QuickGELU(x) = SiLU(1.702 x) / 1.702
+
+
+@dataclass(frozen=True)
+class Design:
+    """The sizes of a vision transformer whose output is its class token."""
+
+    size: int  # of a picture's side, in pixels
+    patch_size: int
+    width: int
+    mlp_width: int
+    n_blocks: int
+    n_heads: int
+    dim: int
+    has_quick_gelu: bool
+
+    def fits(self, weights: Mapping[str, Tensor]) -> bool:
+        """Tell whether these are its weights, under open_clip's names, and no others."""
+        width, patch, n_tokens = self.width, self.patch_size, (self.size // self.patch_size) ** 2
+        shapes: dict[str, tuple[int, ...]] = {
+            "conv1.weight": (width, 3, patch, patch),
+            "class_embedding": (width,),
+            "positional_embedding": (1 + n_tokens, width),
+            "proj": (width, self.dim),
+        }
+        layers: dict[str, tuple[int, ...]] = {"ln_pre.": (width,), "ln_post.": (width,)}
+        for block in self.block_names:
+            layers |= {
+                f"{block}ln_1.": (width,),
+                f"{block}attn.in_proj_": (3 * width, width),
+                f"{block}attn.out_proj.": (width, width),
+                f"{block}ln_2.": (width,),
+                f"{block}mlp.c_fc.": (self.mlp_width, width),
+                f"{block}mlp.c_proj.": (width, self.mlp_width),
+            }
+        for name, shape in layers.items():
+            shapes |= {f"{name}weight": shape, f"{name}bias": shape[:1]}
+        return not self.size % patch and shapes == {k: v.shape for k, v in weights.items()}
+
+    @property
+    def block_names(self) -> list[str]:
+        return [f"transformer.resblocks.{index}." for index in range(self.n_blocks)]
+
+
+VIT_B_32 = Design(224, 32, 768, 3072, n_blocks=12, n_heads=12, dim=512, has_quick_gelu=True)
+
+
+class ViT:
+    """Gives what open_clip's tower does. With plain linear layers, gradients reach ``weights``.
+
+    Args:
+        design: the sizes.
+        weights: in float32, under open_clip's names.
+        dtype: of the arithmetic.
+        kind_of: chooses the kind of each linear layer, by its name.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        weights: Mapping[str, Tensor],
+        dtype: torch.dtype = torch.float32,
+        kind_of: KindOf = lambda _: PlainLinear,
+    ) -> None:
+        self._design, self._dtype = design, dtype
+        kernel = weights["conv1.weight"].permute(0, 2, 3, 1).flatten(1).to(dtype)
+        self._embed = kind_of("conv1.")(kernel, kernel.new_zeros(design.width))
+        projection = weights["proj"].T.to(dtype, copy=True)
+        self._project = kind_of("proj")(projection, projection.new_zeros(design.dim))
+        self._small = {
+            name: weight.to(dtype, copy=True)
+            for name, weight in weights.items()
+            if not name.startswith(("transformer.", "conv1.", "proj"))
+        }
+        self._blocks = [
+            _Block(design, weights, name, dtype, kind_of) for name in design.block_names
+        ]
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """Map normalised ``(n_frames, size, size, 3)`` pixels to ``(n_frames, dim)``."""
+        n_frames, patch, small = len(pixels), self._design.patch_size, self._small
+        grid = self._design.size // patch
+        patches = pixels.to(self._dtype).view(n_frames, grid, patch, grid, -1).transpose(2, 3)
+        tokens = self._embed(patches.reshape(n_frames * grid**2, -1)).view(n_frames, grid**2, -1)
+        first = small["class_embedding"].to(tokens.dtype).expand(n_frames, 1, -1)
+        tokens = torch.cat([first, tokens], dim=1) + small["positional_embedding"].to(tokens.dtype)
+        tokens = self._norm("ln_pre", tokens)  # (n_frames, 1 + n_patches, width)
+        for block in self._blocks[:-1]:
+            tokens = block(tokens)
+        # Only the class token leaves the last block, so the patches need no attention and no MLP.
+        token = self._blocks[-1](tokens, n_queries=1)[:, 0]
+        return self._project(self._norm("ln_post", token))
+
+    def _norm(self, name: str, tokens: Tensor) -> Tensor:
+        gain, bias = self._small[f"{name}.weight"], self._small[f"{name}.bias"]
+        return functional.layer_norm(tokens, gain.shape, gain, bias)
+
+
+class _Block:
+    """Attention and an MLP, each added to its input."""
+
+    def __init__(
+        self,
+        design: Design,
+        weights: Mapping[str, Tensor],
+        prefix: str,
+        dtype: torch.dtype,
+        kind_of: KindOf,
+    ) -> None:
+        def pair(name: str) -> tuple[Tensor, Tensor]:
+            return weights[f"{prefix}{name}weight"], weights[f"{prefix}{name}bias"]
+
+        def linear(name: str, scale: float = 1, bias_scale: float = 1) -> Linear:
+            weight, bias = pair(name)
+            weight = weight if scale == 1 else weight * scale
+            return kind_of(prefix + name)(weight.to(dtype), (bias * bias_scale).to(dtype))
+
+        self._design = design
+        self._ln_1, self._ln_2 = (
+            [part.to(dtype, copy=True) for part in pair(name)] for name in ("ln_1.", "ln_2.")
+        )
+        self._qkv, self._mix = linear("attn.in_proj_"), linear("attn.out_proj.")
+        slope = QUICK_GELU_SLOPE if design.has_quick_gelu else 1
+        self._up, self._down = linear("mlp.c_fc.", slope, slope), linear("mlp.c_proj.", 1 / slope)
+
+    def __call__(self, tokens: Tensor, n_queries: int | None = None) -> Tensor:
+        """Map ``(n_frames, n_tokens, width)`` to the first ``n_queries`` tokens' next states."""
+        n_frames, n_tokens, width = tokens.shape
+        qkv = self._qkv(functional.layer_norm(tokens.flatten(0, 1), [width], *self._ln_1))
+        heads = qkv.view(n_frames, n_tokens, 3, self._design.n_heads, -1)
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)  # (n_frames, n_heads, n_tokens, -1)
+        read = functional.scaled_dot_product_attention(queries[:, :, :n_queries], keys, values)
+        rows = self._mix(read.transpose(1, 2).reshape(-1, width))
+        rows = rows + tokens[:, :n_queries].flatten(0, 1)
+        normed = functional.layer_norm(rows, [width], *self._ln_2)
+        if self._design.has_quick_gelu:
+            hidden = self._up(normed, silu=True)
+        else:
+            hidden = functional.gelu(self._up(normed))
+        return (self._down(hidden) + rows).view(n_frames, -1, width)
