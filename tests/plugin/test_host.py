@@ -20,7 +20,8 @@ from toy import (
 )
 
 from onmt_clip4cap.cli.main import main
-from onmt_clip4cap.training.checkpoints import load_checkpoint
+from onmt_clip4cap.features import read_manifest
+from onmt_clip4cap.training.checkpoints import load_checkpoint, trained_on
 from onmt_clip4cap.training.shards import load_corpus, load_fields
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -85,7 +86,7 @@ def test_averaging_weighs_tied_embeddings_evenly():
     onmt("average_models", "-m words_step_50.pt words_step_150.pt -o mean.pt")
     first, second = weights("words_step_50.pt"), weights("words_step_150.pt")
     torch.testing.assert_close(weights("mean.pt"), {x: (first[x] + second[x]) / 2 for x in first})
-    assert load_checkpoint("mean.pt")["clip4cap"] == load_checkpoint("words_best.pt")["clip4cap"]
+    assert trained_on(load_checkpoint("mean.pt")) == read_manifest("features")
     assert len(translate("-model mean.pt")) == 6
 
 
