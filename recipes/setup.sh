@@ -21,13 +21,25 @@ need_debian_package() {
   fi
 }
 
+supported_python() {
+  local python check='import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])'
+  for python in python3 python3.12 python3.11; do
+    "$python" -c "$check" 2> /dev/null && echo "$python" && return
+  done
+  echo "error: Python 3.11 or 3.12 is needed. Install one, for example with" \
+    "\"uv python install 3.12\", then run this again." >&2
+  exit 1
+}
+
 # install_project EXTRA: install the package, and the extra if one is named, unless that is done.
 install_project() {
-  local stamp=$venv/installed${1:+-$1} wanted
+  local stamp=$venv/installed${1:+-$1} wanted python
   need_debian_package ffmpeg ffprobe -version
   if [[ ! -x $venv/bin/pip ]]; then
-    need_debian_package python3-venv python3 -c 'import ensurepip'
-    python3 -m venv "$venv"
+    command -v python3 > /dev/null || need_debian_package python3-venv false
+    python=$(supported_python)
+    need_debian_package "$python-venv" "$python" -c 'import ensurepip'
+    "$python" -m venv "$venv"
   fi
   # shellcheck source=/dev/null
   source "$venv/bin/activate"

@@ -69,6 +69,17 @@ def test_a_system_package_that_cannot_be_installed_is_named(tmp_path):
     assert "ffmpeg is needed, and could not be installed" in result.stderr
 
 
+def test_an_unsupported_python_is_named_before_anything_is_installed(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for program in ("bash", "dirname", "ffprobe", "ffmpeg"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    (tmp_path / "bin/python3").symlink_to(shutil.which("false"))
+    result = shell(f"PATH={tmp_path}/bin CLIP4CAP_VENV=v {RECIPES}/quickstart.sh", check=False)
+    assert result.returncode == 1
+    assert "Python 3.11 or 3.12 is needed" in result.stderr
+    assert not Path("v").exists()
+
+
 @pytest.mark.slow
 def test_the_msrvtt_recipe(small):
     command = f"{RECIPES}/msrvtt/run.sh msrvtt_data MSRVTT_Videos w {small}"
