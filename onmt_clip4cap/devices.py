@@ -38,7 +38,25 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
+def choose_search_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Choose as :func:`choose_dtype` does, but with int8 for a CPU that has nothing quicker."""
+    dtype = choose_dtype(name, device)
+    if name == "int8" and not has_int8(device):
+        raise InputError("int8 needs a CPU with AVX-512 VNNI")
+    is_int8 = name == "int8" or (name == "auto" and dtype == torch.float32 and has_int8(device))
+    return torch.int8 if is_int8 else dtype
+
+
+def has_onednn(device: torch.device) -> bool:
+    is_x86 = device.type == "cpu" and torch.cpu._is_avx2_supported()
+    return is_x86 and torch.backends.mkldnn.is_available()
+
+
+def has_int8(device: torch.device) -> bool:
+    return has_onednn(device) and torch.cpu._is_vnni_supported()
+
+
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    """Return a context in which matrix products use ``dtype`` while weights stay float32."""
-    is_mixed = dtype != torch.float32
+    """Return a context in which products use a 16-bit ``dtype``, while weights stay float32."""
+    is_mixed = dtype in (torch.float16, torch.bfloat16)
     return torch.autocast(device.type, dtype if is_mixed else None, enabled=is_mixed)

@@ -35,8 +35,9 @@ class CheckpointScorer:
         self._inputs = hashlib.sha256(
             json.dumps([__version__, decoding, self._references]).encode()
         )
-        for path in self._paths:
-            self._inputs.update(read_features(path).data)
+        self._features = list(map(read_features, self._paths))
+        for features in self._features:
+            self._inputs.update(features.data)
 
     def __call__(self, checkpoint: Path) -> tuple[dict[str, str], dict[str, float]]:
         """Return a checkpoint's caption of each video, and its scores and perplexity."""
@@ -57,7 +58,7 @@ class CheckpointScorer:
         # Imported here, so that a rerun with nothing new does not wait for torch.
         from onmt_clip4cap.decoding.loading import load_model
         from onmt_clip4cap.decoding.translator import CaptionTranslator
-        from onmt_clip4cap.devices import choose_device, choose_dtype
+        from onmt_clip4cap.devices import choose_device, choose_search_dtype
         from onmt_clip4cap.training.validation import perplexity
 
         options = self._evaluation
@@ -66,11 +67,11 @@ class CheckpointScorer:
         loaded.check_origin(
             self._paths, None if options.allow_tuned_videos else "--allow-tuned-videos"
         )
-        videos = [loaded.read_video(path) for path in self._paths]
+        videos = list(map(loaded.fit_video, self._features, self._paths))
         translator = CaptionTranslator.with_defaults(
             loaded.model,
             loaded.fields,
-            choose_dtype(options.precision, device),
+            choose_search_dtype(options.precision, device),
             beam_size=options.beam_size,
             max_length=options.max_length,
         )

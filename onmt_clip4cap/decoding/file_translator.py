@@ -22,7 +22,7 @@ from onmt_clip4cap.decoding.translator import (
     CaptionTranslator,
     is_all_clip4cap,
 )
-from onmt_clip4cap.devices import choose_device, fastest_dtype
+from onmt_clip4cap.devices import choose_device, choose_search_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import locate_features, read_names
 from onmt_clip4cap.files import written_aside
@@ -50,8 +50,9 @@ class FileTranslator(CaptionTranslator):
         with host_checks():
             self = cls.from_opt(loaded.model, loaded.fields, opt, loaded.opt, scorer, **kwargs)
         self.loaded, self.allows_tuned_videos = loaded, opt.allow_tuned_videos
-        if self.is_clip4cap and not opt.fp32:
-            self.dtype = fastest_dtype(device)
+        if self.is_clip4cap:
+            precision = "fp32" if opt.fp32 else "int8" if opt.int8 else "auto"
+            self.dtype = choose_search_dtype(precision, device)
         if opt.consensus:
             self.consensus = loaded.consensus(opt.consensus, **_given_sampling_options(opt))
         return self

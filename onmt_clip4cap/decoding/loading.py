@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from onmt.decoders.ensemble import EnsembleModel
 from onmt.models import NMTModel
@@ -58,7 +59,10 @@ class LoadedModel:
 
     def read_video(self, path: PathLike) -> Tensor:
         """Read a video's features, with the frames that training would have taken."""
-        features = read_features(path)
+        return self.fit_video(read_features(path), path)
+
+    def fit_video(self, features: np.ndarray, path: PathLike) -> Tensor:
+        """Do the same for ``(n_frames, dim)`` features that were read from ``path``."""
         if features.shape[1] != self.opt.feat_vec_size:
             raise InputError(
                 f"{path} has {features.shape[1]}-d features but {self.source} expects "

@@ -19,6 +19,7 @@ from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.model.decoder import Clip4CapDecoder
+from onmt_clip4cap.model.freezing import freeze
 from onmt_clip4cap.model.vocabulary import Vocabulary
 
 BATCH_SIZE = 128  # videos
@@ -40,7 +41,8 @@ class CaptionTranslator(Translator):
     """OpenNMT-py's translator, with a faster search for the cases that allow it.
 
     Stock models, sampling, and options that need attention or a given caption use OpenNMT-py's
-    own search, through the interface that the clip4cap encoder and decoder also offer.
+    own search, through the interface that the clip4cap encoder and decoder also offer. The
+    faster search keeps the weights that it first finds: make a new translator after training.
     """
 
     def __init__(self, model: NMTModel, fields: dict[str, Any], *args: Any, **kwargs: Any):
@@ -50,6 +52,7 @@ class CaptionTranslator(Translator):
         ours = [x.decoder for x in self.members if isinstance(x.decoder, Clip4CapDecoder)]
         self.is_clip4cap = is_all_clip4cap(model)
         self.dtype = torch.float32
+        self._frozen: dict[torch.dtype, list[NMTModel]] = {}
         self.max_tokens = min((x.positions.table.num_embeddings for x in ours), default=None)
         self.max_length: int = min(self.max_length, self.max_tokens or self.max_length)
         self.sample_from_topk: int = min(self.sample_from_topk, len(vocabulary.tokens))
@@ -109,7 +112,9 @@ class CaptionTranslator(Translator):
 
     def _stepper(self, videos: Sequence[Tensor]) -> Stepper:
         averages_probabilities = getattr(self.model.generator, "_raw_probs", False)
-        return Stepper.encoding(self.members, videos, averages_probabilities)
+        if self.dtype not in self._frozen:
+            self._frozen = {self.dtype: [freeze(member, self.dtype) for member in self.members]}
+        return Stepper.encoding(self._frozen[self.dtype], videos, averages_probabilities)
 
     def _tokens(self) -> Tokens:
         return Tokens.of(self.vocabulary, self.min_length, self.max_length)

@@ -19,7 +19,9 @@ class Generator(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """Turn ``(..., width)`` into ``(..., vocab_size)``."""
-        states = self.norm(nn.functional.gelu(self.dense(states)))
+        return self.project(self.norm(nn.functional.gelu(self.dense(states))))
+
+    def project(self, states: Tensor) -> Tensor:
         return nn.functional.linear(states, self.weight, self.bias)
 
     def forward(self, states: Tensor) -> Tensor:

@@ -121,6 +121,13 @@ def add_translate_options(parser: ArgumentParser) -> None:
         default=0,
         metavar="N",
     )
+    _add(
+        group,
+        "int8",
+        "Multiply a clip4cap model's matrices in 8 bits. This is the default on a CPU that has "
+        "AVX-512 VNNI but no bfloat16.",
+        action="store_true",
+    )
     _add_leak_option(group)
 
 

@@ -7,6 +7,7 @@ import secrets
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -81,7 +82,7 @@ def _build_trainer(
     scoring = None
     if valid and examples and opt.valid_refs:
         scorer = resources.enter_context(_build_scorer(opt, valid.video_ids))
-        translator = CaptionTranslator.with_defaults(model, fields, dtype)
+        translator = partial(CaptionTranslator.with_defaults, model, fields, dtype)
         scoring = CaptionScoring(translator, scorer, valid.video_ids, examples)
 
     references = corpus.captions_by_video()

@@ -1,6 +1,6 @@
 """Validation: perplexity, caption metrics, and whether to stop early."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,13 +72,13 @@ def perplexity(
 class CaptionScoring:
     """Captions the validation videos as ``onmt_translate`` would, and scores the result."""
 
-    translator: CaptionTranslator
+    make_translator: Callable[[], CaptionTranslator]
     scorer: Scorer
     video_ids: Sequence[str]
     examples: Examples
 
     def __call__(self) -> dict[str, float]:
-        captions = self.translator.best_captions(self.examples.video_features())
+        captions = self.make_translator().best_captions(self.examples.video_features())
         scores = self.scorer.score(dict(zip(self.video_ids, captions, strict=True)))
         overall = {name: float(score) for name, score in scores.overall.items()}
         return overall | {"dangling": dangling_share(captions)}

@@ -4,7 +4,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy import random_translator, random_videos
+from toy import lines, random_translator, random_videos, translate
+
+from onmt_clip4cap.decoding.stepping import Stepper
+from onmt_clip4cap.devices import choose_search_dtype, fastest_dtype, has_int8, mixed_precision
+from onmt_clip4cap.model.freezing import freeze
 
 
 def assert_same(actual, expected):
@@ -66,3 +70,33 @@ def test_captions_hold_only_words_and_fit_the_position_table(options):
     for best in translator.search(random_videos(3))[0]:
         assert len(best[0].token_ids) == 20
         assert min(best[0].token_ids) > 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3), (torch.int8, 0.3)]
+)
+def test_a_frozen_model_gives_the_models_distribution_and_leaves_it_alone(dtype, tolerance):
+    cpu = torch.device("cpu")
+    if not {torch.bfloat16: fastest_dtype(cpu) == dtype, torch.int8: has_int8(cpu)}.get(
+        dtype, True
+    ):
+        pytest.skip(f"this CPU does not multiply in {dtype}")
+    model, videos = random_translator(0).model, random_videos(9)
+
+    def first_step(model, dtype):
+        with torch.no_grad(), mixed_precision(cpu, dtype):
+            return Stepper.encoding([model], videos, False).log_probabilities(torch.full((9,), 2))
+
+    expected = first_step(model, torch.float32)
+    actual = first_step(freeze(model, dtype), dtype)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+    assert first_step(model, torch.float32).equal(expected)
+
+
+@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="this CPU has no VNNI")
+def test_a_cpu_without_bfloat16_searches_in_int8(project, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    chosen = [choose_search_dtype(name, torch.device("cpu")) for name in ("auto", "fp32")]
+    assert chosen == [torch.int8, torch.float32]
+    for options in ("", "-int8", "-consensus 16", "-block_ngram_repeat 2"):
+        assert translate(f"-model words_best.pt {options}") == lines("val.best")
