@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +25,7 @@ SHORTEST_LENGTH_SECONDS = 0.1
 MIN_SECONDS = 1.0
 MAX_SCENE_SECONDS = 30.0  # MSR-VTT's longest videos
 MAX_FRAMES_HELD = 300  # of one segment
-SCENE_FRAMES_PER_SECOND = 5
+SCENE_FRAMES_PER_SECOND = 5.0
 # A cut changes the picture by this much of its range, on top of so many times the usual change.
 MIN_CHANGE, MOTION_MARGIN = 0.07, 1.5
 N_USUAL_CHANGES = 5
@@ -56,18 +57,21 @@ def check_length(length: Length) -> None:
 def decode_segments(path: PathLike, decoder: Decoder, length: Length) -> Iterator[Segment]:
     """Yield a video's segments, each sampled like a video of its own, decoding one ahead."""
     check_length(length)
-    segments = _segments(Path(path), decoder, length)
+    pool, abandoned = ThreadPoolExecutor(1), Event()
+    segments = _segments(Path(path), decoder, length, abandoned)
     try:
-        with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, segments, None)
+        while (segment := pending.result()) is not None:
             pending = pool.submit(next, segments, None)
-            while (segment := pending.result()) is not None:
-                pending = pool.submit(next, segments, None)
-                yield segment
+            yield segment
     except VideoError as error:
         raise VideoError(f"{path}: {error}") from None
+    finally:
+        abandoned.set()  # Ctrl-C need not wait for the end of a long segment
+        pool.shutdown(wait=False)
 
 
-def _segments(path: Path, decoder: Decoder, length: Length) -> Iterator[Segment]:
+def _segments(path: Path, decoder: Decoder, length: Length, abandoned: Event) -> Iterator[Segment]:
     video = probe(path, decoder.timeout_seconds)
     rate = _scanning_rate(decoder.sampling, length, video.length_seconds)
     scanner = replace(decoder, sampling=Sampling(rate, max_frames=0), n_threads=0)  # all cores
@@ -76,8 +80,11 @@ def _segments(path: Path, decoder: Decoder, length: Length) -> Iterator[Segment]
         marked, shortest = mark_scenes(frames), MIN_SECONDS
     else:
         marked, shortest = _mark_lengths(frames, length, rate), min(MIN_SECONDS, length / 2)
-    start, held = 0.0, []
+    start = 0.0
+    held: list[tuple[float, np.ndarray]] = []
     for seconds, frame, cut in marked:
+        if abandoned.is_set():
+            return
         if cut is not None and cut <= video.length_seconds - shortest:
             yield _segment(start, cut, held, decoder.sampling, video.delay_seconds)
             start, held = cut, []

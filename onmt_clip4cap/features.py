@@ -61,13 +61,21 @@ class Manifest:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
     @classmethod
-    def from_dict(cls, content: dict[str, Any]) -> "Manifest":
-        weights = dict(content["weights"])
-        if weights["tuned_on"] is not None:
-            weights["tuned_on"] = tuple(weights["tuned_on"])
-        return cls(
-            Weights(**weights), Sampling(**content["sampling"]), tuple(content["precisions"])
-        )
+    def from_dict(cls, content: object, source: object = "the checkpoint's record") -> "Manifest":
+        match content:
+            case {
+                "weights": {
+                    "backbone": str(backbone),
+                    "digest": str(digest),
+                    "vtm": str() | None as vtm,
+                    "tuned_on": [*_] | None as tuned_on,
+                },
+                "sampling": {"frames_per_second": int() | float() as rate, "max_frames": int(most)},
+                "precisions": [*precisions],
+            } if all(isinstance(text, str) for text in [*precisions, *(tuned_on or ())]):
+                weights = Weights(backbone, digest, vtm, None if tuned_on is None else (*tuned_on,))
+                return cls(weights, Sampling(rate, most), tuple(precisions))
+        raise InputError(f"{source} is not a feature manifest: an entry is missing or misshapen")
 
 
 def read_manifest(folder: PathLike) -> Manifest | None:
@@ -78,7 +86,7 @@ def read_manifest(folder: PathLike) -> Manifest | None:
     try:
         content = json.loads(read_bytes(path))
         check_format_version(path, content["format_version"], FORMAT_VERSION)
-        return Manifest.from_dict(content)
+        return Manifest.from_dict(content, path)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a feature manifest ({error!r})") from error
 

@@ -63,7 +63,7 @@ class CaptionJob:
         if self._file_a_video:
             if not output or (not is_folder and (ending in SUBTITLES or Path(output).exists())):
                 raise InputError("subtitles of several videos need a folder: give -o DIR")
-            find_videos(filter(Path.exists, self._videos))  # refuses two of one name
+            find_videos(x for x in self._videos if x.exists())  # refuses two of one name
         elif is_folder:
             raise InputError(f"{output} is a folder; {self._format} goes to one file")
         if output:

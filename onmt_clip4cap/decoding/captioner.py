@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
@@ -14,7 +13,6 @@ from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
 from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.extractors.encoder import VideoEncoder, device_and_dtype
 from onmt_clip4cap.extractors.programs import VideoError
-from onmt_clip4cap.extractors.sampling import thin_evenly
 from onmt_clip4cap.extractors.segments import Length, decode_segments
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
 from onmt_clip4cap.files import PathLike
@@ -88,9 +86,8 @@ class Captioner:
             yield from map(Cue, starts, ends, self._captions(features))
 
     def _captions(self, videos: Sequence[np.ndarray]) -> list[str]:
-        limit = self._model.opt.max_frames
-        thinned = [torch.from_numpy(x[thin_evenly(len(x), limit)]) for x in videos]
-        return self._translator.best_captions(thinned)
+        origin = self._encoder.manifest.weights.backbone
+        return self._translator.best_captions([self._model.fit_video(x, origin) for x in videos])
 
 
 def _batches(items: Iterator[Item]) -> Iterator[list[Item]]:

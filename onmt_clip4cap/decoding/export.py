@@ -15,7 +15,7 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
-from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone
+from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.features import Manifest
 from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.score_files import check_is_no_input
@@ -101,9 +101,9 @@ class _Packer:
 
 def _embedded(image_model: Backbone, packer: _Packer) -> dict[str, Any]:
     """Rounding changes the digest. The manifest keeps the old one, which feature folders have."""
-    state = packer(image_model.image_tower.state_dict())
-    image_model.image_tower.load_state_dict(state)
-    return {"state_dict": state, "digest": image_model.digest()}
+    state = packer(image_model.image_weights)
+    rounded = load_backbone(image_model.name, state, is_tower_state=True)
+    return {"state_dict": state, "digest": rounded.digest()}
 
 
 def _without_folders(backbone: str) -> str:

@@ -57,7 +57,7 @@ class Bootstrap:
         if not systems or n_resamples < 1:
             raise InputError("a bootstrap needs at least one system and one resample")
         first = next(iter(systems))
-        counts = {}
+        counts: dict[tuple[str, str], Floats] = {}
         for name, scores in systems.items():
             check_same_videos(scores.per_video, systems[first].per_video, name, first)
             order = np.argsort(list(scores.per_video))
@@ -106,5 +106,6 @@ def _draws(n_videos: int, n_resamples: int, seed: int) -> Iterator[Floats]:
         yield weights
 
 
-def _bounds(values: Floats) -> list[float]:
-    return np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+def _bounds(values: Floats) -> tuple[float, float]:
+    low, high = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    return low, high

@@ -57,7 +57,7 @@ def make_strips(files: Mapping[str, Path], max_bytes: int = MAX_BYTES) -> Strips
 
 def _without_padding(frames: np.ndarray) -> np.ndarray:
     """Trim the black that made ``(n_frames, side, side, 3)`` square, down to 16:9 or 9:16."""
-    is_lit = frames.any(axis=(0, 3))
+    is_lit = frames.max(axis=(0, 3)) > 0
     most = FRAME_SIDE * 7 // 32
     top, left = (
         min(int((lines | lines[::-1]).argmax()), most) for lines in (is_lit.any(1), is_lit.any(0))

@@ -180,6 +180,13 @@ def test_a_checkpoint_cannot_choose_what_is_opened(folder, tiny_clip, monkeypatc
     assert is_built_in(DEFAULT_BACKBONE) and is_built_in("timm/resnet50.a1_in1k")
 
 
+@pytest.mark.parametrize("entry", ["backbone", "digest", "vtm", "tuned_on"])
+def test_a_misshapen_record_of_the_features_is_refused(folder, entry):
+    path = changed("plain.pt", lambda extras: extras["features"]["weights"].update({entry: [7]}))
+    with pytest.raises(InputError, match="is not a feature manifest"):
+        Captioner(path)
+
+
 def test_a_checkpoint_without_a_manifest_asks_until_an_export_records_one(caption, tiny_clip):
     bare = changed("plain.pt", lambda extras: extras.update(features=None))
     with pytest.raises(InputError, match="does not record .* --backbone"):
@@ -239,6 +246,14 @@ def test_an_export_carries_its_tuned_weights_and_serves_every_command(caption, t
     damaged = changed("given.pt", lambda x: x["image_tower"]["state_dict"]["proj"].add_(1))
     with pytest.raises(InputError, match="tuned weights in changed.pt are damaged"):
         Captioner(damaged, tiny_clip)
+
+
+def test_an_export_keeps_weights_too_large_for_16_bits(folder):
+    checkpoint = load_checkpoint("plain.pt")
+    checkpoint["generator"]["bias"][0] = -1e6
+    torch.save(checkpoint, "large.pt")
+    clip4cap("export large.pt -o given.pt")
+    assert weights("given.pt")["generator.bias"][0] == -1e6
 
 
 def test_a_stock_model_is_exported_and_captions(caption):
