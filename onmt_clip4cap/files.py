@@ -142,10 +142,14 @@ def replace_files(contents: Mapping[Path, str | bytes], outdated: Iterable[Path]
     an interruption can leave a file missing, but never old files beside new ones. The first file
     goes first and comes back last, so it is there only when all are.
     """
+    encoded = {path: x.encode() if isinstance(x, str) else x for path, x in contents.items()}
+    outdated = [path for path in outdated if os.path.lexists(path)]
+    if not outdated and all(x.is_file() and x.read_bytes() == encoded[x] for x in encoded):
+        return  # a rerun must not take the files away from a command that is reading them
     with ExitStack() as renames:
-        for path, content in contents.items():
+        for path, content in encoded.items():
             stream = renames.enter_context(written_aside(path))
-            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.write(content)
             stream.flush()
         for path in [*(path.resolve() for path in contents), *outdated]:
             path.unlink(missing_ok=True)

@@ -131,6 +131,13 @@ def test_files_are_replaced_together_or_not_at_all(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"] * 2
 
 
+def test_files_that_would_not_change_are_left_in_place(tmp_path):
+    replace_files({tmp_path / "a": "same"})
+    with (tmp_path / "a").open() as reader:
+        replace_files({tmp_path / "a": "same"}, outdated=[tmp_path / "absent"])
+        assert os.fstat(reader.fileno()).st_nlink == 1
+
+
 def test_an_interruption_never_leaves_old_files_beside_new_ones(tmp_path, monkeypatch):
     a, b = tmp_path / "a", tmp_path / "b"
     replace_files({a: "old", b: "old"})
