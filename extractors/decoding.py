@@ -11,8 +11,8 @@ import numpy as np
 
 from onmt_clip4cap.extractors.packets import DECODER_OPTIONS, opened, read_packets
 from onmt_clip4cap.extractors.pictures import Converter
-from onmt_clip4cap.extractors.probing import Video, probe
-from onmt_clip4cap.extractors.programs import VideoError, borrowed_worker
+from onmt_clip4cap.extractors.probing import INDEXED_CONTAINERS, Video, probe
+from onmt_clip4cap.extractors.programs import PROGRESS, VideoError, borrowed_worker
 from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Framing, Sampling
 from onmt_clip4cap.files import PathLike
@@ -118,6 +118,7 @@ def _scanned(decoder: Decoder, url: str) -> Iterator[tuple[float, np.ndarray]]:
             if interval > last_interval:
                 last_interval = interval
                 yield elapsed_seconds, convert(frame)
+            yield PROGRESS
 
 
 def _picked(decoder: Decoder, url: str, stretches: list[Stretch]) -> Iterator[np.ndarray]:
@@ -125,18 +126,16 @@ def _picked(decoder: Decoder, url: str, stretches: list[Stretch]) -> Iterator[np
         convert, tick_seconds = _start(decoder, stream), float(stream.time_base or 0)
         packets = read_packets(container, stream)
         for stretch in stretches:
-            if stretch.key_frame is not None:
-                if container.format.name.startswith(("mov", "matroska")):  # these have an index
-                    container.seek(round(stretch.seek_to / tick_seconds), stream=stream)
-                    packets = read_packets(container, stream)
-                packets_of_stretch = _from_time(packets, round(stretch.key_frame / tick_seconds))
-            else:
-                packets_of_stretch = packets
+            key = None if stretch.key_frame is None else round(stretch.key_frame / tick_seconds)
+            if key is not None and container.format.name.startswith(INDEXED_CONTAINERS):
+                container.seek(round(stretch.seek_to / tick_seconds), stream=stream)
+                packets = read_packets(container, stream)
             wanted = {round(seconds / tick_seconds) for seconds in stretch.wanted}
-            for frame in _decoded(stream, _needed(packets_of_stretch, set(wanted), stream)):
+            for frame in _decoded(stream, _needed(stream, packets, key, set(wanted))):
                 if frame.pts in wanted:
                     wanted.remove(frame.pts)
                     yield convert(frame)
+                yield PROGRESS
             stream.codec_context.flush_buffers()
 
 
@@ -148,23 +147,19 @@ def _start(decoder: Decoder, stream: av.VideoStream) -> Converter:
     return Converter(stream, decoder.framing)
 
 
-def _from_time(packets: Iterator[av.Packet], ticks: int) -> Iterator[av.Packet]:
-    return dropwhile(lambda packet: packet.pts != ticks, packets)
-
-
 def _needed(
-    packets: Iterator[av.Packet], awaited: set[int], stream: av.VideoStream
+    stream: av.VideoStream, packets: Iterator[av.Packet], key: int | None, awaited: set[int | None]
 ) -> Iterator[av.Packet]:
-    """Stop after the last awaited packet, and let the decoder skip those that nothing needs."""
+    """Go from the key frame to the last awaited time, skipping the frames that nothing needs."""
     codec = stream.codec_context
     # In H.264 alone, no frame depends on one that is marked so: the result is exactly the same.
     skipping = "NONREF" if codec.name == "h264" else "DEFAULT"
-    for packet in packets:
+    for packet in dropwhile(lambda packet: key not in (None, packet.pts), packets):
         is_awaited = packet.pts in awaited and not packet.is_discard
         codec.skip_frame = "DEFAULT" if is_awaited else skipping
         yield packet
         if is_awaited:
-            awaited.remove(packet.pts)  # type: ignore[arg-type]
+            awaited.remove(packet.pts)
         if not awaited:
             return
 

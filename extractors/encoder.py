@@ -49,6 +49,7 @@ class VideoEncoder:
         loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
         image_model, weights = loaded
         self._encode, precision = freeze(image_model, self.device, self.dtype, hardware.precision)
+        self.batch_frames = BATCH_FRAMES_CPU if self.device.type == "cpu" else BATCH_FRAMES_GPU
         self.decoder = Decoder(sampling, image_model.framing, hardware.timeout_seconds)
         self.manifest = Manifest(weights, sampling, (precision,))
 
@@ -85,14 +86,13 @@ class VideoEncoder:
         Later videos are decoded meanwhile, and a batch of frames can span videos.
         """
         batch = _Batch(self.encode_frames)
-        batch_frames = BATCH_FRAMES_CPU if self.device.type == "cpu" else BATCH_FRAMES_GPU
         waiting: deque[_Job] = deque()
         for path, frames in decode_ahead(map(Path, paths), self.decoder, self.hardware.decoders):
             job = _Job(path)
             try:
                 for frame in frames:
                     batch.add(job, frame)
-                    if len(batch.frames) == batch_frames:
+                    if len(batch.frames) == self.batch_frames:
                         batch.encode()
                         while waiting:
                             yield waiting.popleft().result()

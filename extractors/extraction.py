@@ -62,7 +62,7 @@ def extract(
         logger.info("Share %d of %d has %d videos", share.rank, share.world_size, len(videos))
     encoder = VideoEncoder(backbone, vtm, sampling, hardware)
     record_manifest(folder, encoder.manifest)
-    return _fill(Path(folder), videos, encoder)
+    return fill_folder(Path(folder), videos, encoder)
 
 
 def wait_for_other_processes() -> None:
@@ -73,7 +73,8 @@ def wait_for_other_processes() -> None:
         dist.destroy_process_group()
 
 
-def _fill(folder: Path, videos: list[Path], encoder: VideoEncoder) -> Extraction:
+def fill_folder(folder: Path, videos: list[Path], encoder: VideoEncoder) -> Extraction:
+    """Do the work of :func:`extract`, in a folder whose manifest is already the encoder's."""
     extraction = Extraction()
     to_do = {}
     for video in videos:

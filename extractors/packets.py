@@ -48,6 +48,8 @@ def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[
     shift, last, duration = 0, None, 0
     try:
         for packet in container.demux(stream):
+            if not packet.size and packet.dts is None:
+                return  # the end; past it, PyAV crashes if a stream has appeared on the way
             if not packet.size:
                 continue
             if packet.pts is None and packet.dts is None:  # a raw stream

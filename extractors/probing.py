@@ -16,6 +16,8 @@ from onmt_clip4cap.extractors.programs import VideoError, borrowed_worker
 MAX_ASPECT_RATIO = 100
 MAX_STORED_FRAMES = 20_000_000  # 92 hours at 60 frames a second
 PACKETS_AT_ONCE = 1000
+INDEXED_CONTAINERS = ("mov", "matroska")
+EXACTLY_TIMED_CONTAINERS = (*INDEXED_CONTAINERS, "mpegts", "flv")
 
 _TOO_LARGE = f"its frames have more than {MAX_PIXELS:,} pixels"
 _KNOWN_FAILURES = {
@@ -78,7 +80,7 @@ def probe(path: Path, timeout_seconds: float) -> Video:
         url,
         seconds[order],
         np.maximum.accumulate(np.arange(len(order)) * is_key_frame[order].astype(bool)),
-        has_times and header.container.startswith(("mov", "matroska", "mpegts", "flv")),
+        has_times and header.container.startswith(EXACTLY_TIMED_CONTAINERS),
         float(found_seconds),
         header.delay_seconds,
     )
@@ -127,7 +129,7 @@ def _list_packets(url: str) -> Iterator:
         n_packets = 0
         while table := list(islice(rows, PACKETS_AT_ONCE)):
             n_packets += len(table)
-            if n_packets > MAX_STORED_FRAMES:
+            if max(n_packets, len(stream.index_entries)) > MAX_STORED_FRAMES:
                 raise VideoError(f"it has more than {MAX_STORED_FRAMES:,} frames; split it")
             yield np.array(table, float)
 

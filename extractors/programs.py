@@ -1,10 +1,9 @@
-"""Running FFmpeg's libraries in worker processes, which a bad video can end but cannot leave.
+"""Running FFmpeg's libraries in worker processes, where a bad video cannot stop the others.
 
 A worker serves one video after another, so no process is started for each. If it crashes, stalls
 or runs out of memory, it is replaced and only that video is lost.
 """
 
-import atexit
 import io
 import os
 import pickle
@@ -12,6 +11,7 @@ import selectors
 import subprocess
 import sys
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +22,7 @@ from onmt_clip4cap.errors import InputError
 KEPT_MESSAGE_BYTES = 4096
 PIPE_BYTES = 1 << 18  # room for a frame
 WORKER_CODE = "from onmt_clip4cap.extractors.serving import serve; serve()"
+PROGRESS: Any = ...  # what a function yields to say only that it has not stalled
 
 Item = TypeVar("Item")
 
@@ -52,6 +53,7 @@ class Worker:
             pipesize=PIPE_BYTES,
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
         )
+        self.stop = weakref.finalize(self, _end, self._process)  # also called when Python exits
         self._output = _Output(self._process)
         self._replies = io.BufferedReader(self._output)
 
@@ -78,7 +80,8 @@ class Worker:
             while (reply := pickle.load(self._replies)) is not None:
                 if isinstance(reply, VideoError):
                     raise reply
-                yield reply
+                if reply is not PROGRESS:
+                    yield reply
         except TimeoutError:
             raise VideoError(
                 f"FFmpeg gave nothing for {timeout_seconds:g} seconds (see --timeout); "
@@ -87,9 +90,10 @@ class Worker:
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise VideoError(f"FFmpeg crashed: {self.messages or 'it gave no reason'}") from None
 
-    def stop(self) -> None:
-        with self._process:  # closes the pipes and waits
-            self._process.kill()
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process:  # closes the pipes and waits
+        process.kill()
 
 
 class _Output(io.RawIOBase):
@@ -132,8 +136,6 @@ def borrowed_worker() -> Iterator[Worker]:
         worker.stop()
         raise
     _idle.append(worker)
-    atexit.unregister(stop_idle_workers)
-    atexit.register(stop_idle_workers)
 
 
 def stop_idle_workers() -> None:

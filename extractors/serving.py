@@ -3,21 +3,21 @@
 import os
 import pickle
 import resource
-import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import av
 
-from onmt_clip4cap.extractors.programs import VideoError
+from onmt_clip4cap.extractors.programs import PROGRESS, VideoError
 
 MAX_MEMORY_GB = 8
+PROGRESS_SECONDS = 0.2
 
 
 def serve() -> None:
     """Answer calls until the parent closes stdin, or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # a lower limit is already set
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_GB << 30,) * 2)
@@ -31,8 +31,12 @@ def serve() -> None:
 
 
 def _replies(function: Callable[..., Iterator[object]], arguments: tuple) -> Iterator[object]:
+    sent_at = time.monotonic()
     try:
-        yield from function(*arguments)
+        for item in function(*arguments):
+            if item is not PROGRESS or time.monotonic() - sent_at > PROGRESS_SECONDS:
+                yield item
+                sent_at = time.monotonic()
     except VideoError as error:
         yield error
     except MemoryError:

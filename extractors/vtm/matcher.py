@@ -12,10 +12,10 @@ from torch.utils.checkpoint import checkpoint
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import Backbone, open_clip_architecture
-from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
 from onmt_clip4cap.extractors.vtm.batches import Batch
 from onmt_clip4cap.extractors.vtm.loss import gather_batch, matching_loss, mean_pool
 from onmt_clip4cap.extractors.vtm.settings import Resources
+from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
 
 # What CLIP4Clip leaves untrained: all that lies below each tower's first block.
 _EMBEDDINGS = re.compile(

@@ -1,13 +1,21 @@
 """Files of tuned CLIP weights: our own, and CLIP4Clip's mean-pooling checkpoints."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import HUB_PREFIX, TIMM_PREFIX, Backbone, load_backbone
+from onmt_clip4cap.extractors.backbones import (
+    HUB_PREFIX,
+    LOCAL_PREFIX,
+    TIMM_PREFIX,
+    Backbone,
+    load_backbone,
+)
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
 from onmt_clip4cap.extractors.whereabouts import remember_tuned
 from onmt_clip4cap.features import Weights
@@ -33,7 +41,7 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     content = read_tuned(vtm)
     if name not in (None, content["backbone"]):
         raise InputError(f"{vtm} was tuned from {content['backbone']}, not from {name}")
-    if name is None and content["backbone"].startswith(HUB_PREFIX):
+    if name is None and _names_a_repository(content["backbone"]):
         raise InputError(
             f"{vtm} needs the configuration in a repository of the model hub; if you trust it, "
             f"add --backbone {content['backbone']}"
@@ -46,6 +54,16 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     weights = Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
     remember_tuned(weights.digest, vtm)
     return backbone, weights
+
+
+def _names_a_repository(name: str) -> bool:
+    """Tell whether building this model fetches what the name, or a local folder, chooses."""
+    if name.startswith(LOCAL_PREFIX):
+        config = Path(name.removeprefix(LOCAL_PREFIX), "open_clip_config.json")
+        # Those three options name other models, and an escape could spell one of them.
+        options = rb"hf_model_name|hf_tokenizer_name|timm_model_name|\\u"
+        return config.is_file() and bool(re.search(options, config.read_bytes()))
+    return name.startswith(HUB_PREFIX)
 
 
 def describe_tuned(backbone: Backbone, tuned_on: Iterable[str]) -> dict[str, Any]:
@@ -61,7 +79,7 @@ def describe_tuned(backbone: Backbone, tuned_on: Iterable[str]) -> dict[str, Any
 def read_tuned(path: PathLike) -> dict[str, Any]:
     """Read and check either kind of file, into the form of :func:`describe_tuned`."""
     content = load_torch_file(path)
-    if isinstance(content, dict) and "clip.visual.conv1.weight" in content:
+    if _is_state(content) and "clip.visual.conv1.weight" in content:
         content = _from_clip4clip(content, path)
     if isinstance(content, dict) and "tuned_on" in content:
         check_format_version(path, content.get("format_version"), FORMAT_VERSION)
@@ -81,9 +99,19 @@ def _is_tuned_clip(content: object) -> bool:
             return (
                 not name.startswith(TIMM_PREFIX)
                 and all(isinstance(video_id, str) for video_id in ids or ())
-                and all(isinstance(tensor, Tensor) for tensor in state.values())
+                and _is_state(state)
             )
     return False
+
+
+def _is_state(content: object) -> bool:
+    return isinstance(content, dict) and all(
+        isinstance(key, str)
+        and isinstance(value, Tensor)
+        and (value.layout, value.device.type) == (torch.strided, "cpu")
+        and not (value.is_quantized or value.is_complex())
+        for key, value in content.items()
+    )
 
 
 def _from_clip4clip(state: dict[str, Tensor], path: PathLike) -> dict[str, Any]:
@@ -93,7 +121,7 @@ def _from_clip4clip(state: dict[str, Tensor], path: PathLike) -> dict[str, Any]:
                 f"{path} is CLIP4Clip's {variant} model, which CLIP's towers alone do not "
                 "reproduce; only its mean-pooling (meanP) checkpoints can be used"
             )
-    patch_size = state["clip.visual.conv1.weight"].shape[-1]
+    patch_size = state["clip.visual.conv1.weight"].shape[-1:].numel()
     return {
         "format_version": FORMAT_VERSION,
         "backbone": f"ViT-B-{patch_size}-quickgelu/openai",

@@ -1,135 +1,133 @@
-"""Time extraction beside float32 open_clip fed by CLIP4Clip's OpenCV loop, and compare features.
+"""Time clip4cap extract beside float32 open_clip fed by CLIP4Clip's OpenCV loop, and compare.
 
-Two jobs are timed, without loading the models: short videos from a folder, and 20 frames of a long
-1080p video that is made from the first of them. Needs Linux and opencv-python-headless.
+Videos that are not given are generated; the 2-hour one takes 4.5 GB of temporary disk. Needs Linux
+and opencv-python-headless.
 """
 
 import argparse
-import math
-import subprocess
+import json
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import cv2
-import ffmpeg
-import open_clip
-import torch
-from PIL import Image
-from torch import Tensor
+from timing import Finished, Row, print_rows, run
 
-from onmt_clip4cap.extractors.encoder import VideoEncoder
-from onmt_clip4cap.extractors.sampling import thin_evenly
-from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware, Sampling
+from onmt_clip4cap.extractors.settings import ENCODER_PRECISIONS, Hardware
 from onmt_clip4cap.extractors.video_files import find_videos
 
-MIN_MEAN_COSINE, MIN_COSINE = 0.998, 0.99
+CASES = ("encoder", "single", "short", "long", "two-hours", "eval")
+MIN_MEAN_COSINE, MIN_COSINE, MAX_RECALL_GAP = 0.998, 0.99, 1.0
 
 
-class Baseline:
-    """One seek a frame, Pillow's preprocessing, and one float32 batch a video."""
+class Bench:
+    """Runs each piece of work in a process of its own, for its start-up and its memory."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.clip, _, self.preprocess = open_clip.create_model_and_transforms(
-            *DEFAULT_BACKBONE.split("/"), device=device
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.env = {"XDG_STATE_HOME": str(folder)}  # where the random weights' place is noted
+        self.options = ["--device", args.device, "--precision", args.precision]
+        if args.random_weights:
+            self.job("write_random_weights", path=folder / "random.pt")
+            self.options += ["--vtm", str(folder / "random.pt")]
+
+    def job(self, name: str, **arguments: object) -> tuple[Finished, Any]:
+        """Call a function of extraction_jobs.py, and give the run and the function's result."""
+        script = Path(__file__).with_name("extraction_jobs.py")
+        call = json.dumps(arguments, default=str)
+        finished = run(sys.executable, script, name, call, *self.options, env=self.env)
+        return finished, json.loads(finished.stdout)
+
+    @cached_property
+    def short_videos(self) -> list[Path]:
+        if not self.args.videos:
+            self.job("write_short_videos", folder=self.folder / "short", count=self.args.n_videos)
+        videos = find_videos([self.args.videos or self.folder / "short"])
+        return list(videos.values())[: self.args.n_videos]
+
+    def long_video(self, given: Path | None, minutes: int) -> Path:
+        path = given or self.folder / f"{minutes}-minutes.mp4"
+        if not given:
+            self.job("write_long_video", path=path, minutes=minutes)
+        return path
+
+    def rows(self, case: str) -> Iterator[Row]:
+        match case:
+            case "encoder":
+                yield self.time_encoder()
+            case "single":
+                yield from self.time_extraction("1 short video", self.short_videos[:1])
+            case "short":
+                name = f"{len(self.short_videos)} short videos"
+                yield from self.time_extraction(name, self.short_videos, self.args.captions)
+            case "long":
+                video = self.long_video(self.args.long_video, 10)
+                yield from self.time_extraction("10 minutes of 1080p", [video])
+            case "two-hours":
+                video = self.long_video(self.args.two_hour_video, 120)
+                yield from self.time_extraction("2 hours of 1080p", [video])
+            case "eval":
+                yield self.time_eval()
+
+    def time_encoder(self) -> Row:
+        _, found = self.job("time_encoders")
+        rate = found["n_frames"] / found["ours"]
+        note = f"{found['precision']}: {rate:.0f} frames/s, {rate * found['gflop']:.0f} GFLOP/s"
+        return Row(f"encoder, {found['n_frames']} frames", found["baseline"], found["ours"], note)
+
+    def time_extraction(
+        self, name: str, videos: Sequence[Path], captions: Path | None = None
+    ) -> Iterator[Row]:
+        theirs, ours, again = (self.folder / name / side for side in ("theirs", "ours", "again"))
+        baseline, baseline_seconds = self.job("extract_baseline", videos=videos, folder=theirs)
+        command = run("clip4cap", "extract", *videos, "-o", ours, *self.options, env=self.env)
+        _, inside = self.job("extract_ours", videos=videos, folder=again)
+        _, found = self.job("compare", videos=videos, folders=[theirs, ours], captions=captions)
+        mean, worst, recalls = found["mean"], found["worst"], found["recalls"]
+        agrees = mean >= MIN_MEAN_COSINE and worst >= MIN_COSINE
+        note = f"{found['n_frames']} frames, cosine mean {mean:.4f}, worst {worst:.4f}"
+        if recalls:
+            note += f"; R@1 {recalls[1]:.1f}, baseline {recalls[0]:.1f}"
+            agrees &= abs(recalls[1] - recalls[0]) <= MAX_RECALL_GAP
+        memory = (
+            f"{command.peak_gigabytes:.2f} GB and up to {inside['worker_gigabytes']:.2f} for each "
+            f"decoder, baseline {baseline.peak_gigabytes:.2f} GB"
         )
+        yield Row(f"extract, {name}", baseline.seconds, command.seconds, note, agrees)
+        yield Row("  once the model is loaded", baseline_seconds, inside["seconds"], memory)
+        if "decoding_seconds" in inside:
+            yield Row("  decoding alone", None, inside["decoding_seconds"])
 
-    @torch.inference_mode()
-    def encode_video(self, path: Path) -> Tensor:
-        pixels = torch.stack([self.preprocess(picture) for picture in read_pictures(path)])
-        return self.clip.eval().encode_image(pixels.to(self.device)).cpu()
-
-
-def read_pictures(path: Path) -> Iterator[Image.Image]:
-    """Seek to the frames that we take. Unlike CLIP4Clip, skip the others and mind pixel shape."""
-    capture = cv2.VideoCapture(str(path))
-    rate = capture.get(cv2.CAP_PROP_FPS)
-    n_seconds = int((capture.get(cv2.CAP_PROP_FRAME_COUNT) - 1) / rate + 1e-6) + 1
-    stretch = capture.get(cv2.CAP_PROP_SAR_NUM) / (capture.get(cv2.CAP_PROP_SAR_DEN) or 1) or 1
-    for second in thin_evenly(n_seconds, Sampling.max_frames):
-        capture.set(cv2.CAP_PROP_POS_FRAMES, math.ceil(second * rate - 1e-6))
-        picture = Image.fromarray(cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2RGB))
-        yield picture.resize((int(picture.width * stretch + 1e-6), picture.height))
-
-
-def compare(name: str, paths: Sequence[Path], encoder: VideoEncoder, baseline: Baseline) -> bool:
-    """Print one row, and return whether the features agree."""
-    start = time.perf_counter()
-    ours = torch.cat([torch.tensor(features) for _, features in encoder.encode_videos(paths)])
-    middle = time.perf_counter()
-    theirs = torch.cat([baseline.encode_video(path) for path in paths])
-    our_seconds, their_seconds = middle - start, time.perf_counter() - middle
-    cosines = torch.cosine_similarity(ours, theirs)
-    print(
-        f"{name}, {len(ours)} frames: ours {our_seconds:.1f} s, baseline {their_seconds:.1f} s, "
-        f"{their_seconds / our_seconds:.2f}x; cosine mean {cosines.mean():.4f}, "
-        f"worst {cosines.min():.4f}"
-    )
-    return bool(cosines.mean() >= MIN_MEAN_COSINE and cosines.min() >= MIN_COSINE)
-
-
-def make_long_video(source: Path, folder: Path, minutes: float, group_frames: int) -> Path:
-    """Encode one group of pictures, and repeat it."""
-    group, video = str(folder / "group.mp4"), folder / "long.mp4"
-    ffmpeg.input(f"file:{source}", stream_loop=-1).video.output(
-        group, vf="setpts=N/30/TB,scale=1920:1080,setsar=1", r=30, vframes=group_frames,
-        vcodec="libx264", preset="veryfast", g=group_frames, sc_threshold=0,
-    ).run(quiet=True)  # fmt: skip
-    ffmpeg.input(group, stream_loop=-1).output(str(video), c="copy", t=minutes * 60).run(quiet=True)
-    return video
-
-
-def peak_memory_gb(command: Sequence[str]) -> float:
-    """Run a command, and return the most memory that it and its children held together."""
-    peak = 0
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(OSError):  # a process ended while being read
-                peak = max(peak, resident_bytes(process.pid))
-            time.sleep(0.02)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return peak / 1e9
-
-
-def resident_bytes(pid: int) -> int:
-    # The proportional size counts a page that processes share only once.
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    own = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
-    children = " ".join(file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children"))
-    return own + sum(resident_bytes(int(child)) for child in children.split())
+    def time_eval(self) -> Row:
+        videos, captions = self.short_videos, self.args.captions
+        if not captions:
+            captions = self.folder / "captions.csv"
+            lines = [f"{video.stem},this is video number {n}" for n, video in enumerate(videos)]
+            captions.write_text("\n".join(["video_id,caption", *lines]))
+        data = ["--videos", *videos, "--captions", captions, "--allow-missing-videos"]
+        command = run("clip4cap", "vtm", "eval", *data, "--json", *self.options, env=self.env)
+        recall = json.loads(command.stdout)["text_to_video"]["R@1"]
+        note = f"R@1 {recall:.1f}; {command.peak_gigabytes:.2f} GB"
+        return Row(f"vtm eval, {len(videos)} videos", None, command.seconds, note)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("videos", help="a folder of short videos, such as MSR-VTT's")
-    parser.add_argument("--n-videos", type=int, default=40, help="how many of them to time")
-    parser.add_argument("--minutes", type=float, default=10, help="of the long video")
-    parser.add_argument(
-        "--group-frames", type=int, default=250, help="between its key frames; x264's default"
-    )
+    parser.add_argument("videos", nargs="?", help="a folder of short videos, such as MSR-VTT's")
+    parser.add_argument("--captions", type=Path, help="their annotation file, to compare retrieval")
+    parser.add_argument("--n-videos", type=int, default=140, help="how many of them to time")
+    parser.add_argument("--long-video", type=Path, help="10 minutes of 1080p")
+    parser.add_argument("--two-hour-video", type=Path, help="2 hours of 1080p")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--device", default=Hardware.device)
+    parser.add_argument("--precision", choices=ENCODER_PRECISIONS, default=Hardware.precision)
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
     args = parser.parse_args()
-
-    paths = list(find_videos([args.videos]).values())[: args.n_videos]
-    encoder = VideoEncoder(hardware=Hardware(args.device))
-    baseline = Baseline(encoder.device)
-    print(f"{encoder.device}, {torch.get_num_threads()} threads, ours in {encoder.dtype}")
-    encoder.encode_video(paths[0])  # warm both up
-    baseline.encode_video(paths[0])
-    agree = compare(f"{len(paths)} short videos", paths, encoder, baseline)
     with tempfile.TemporaryDirectory() as folder:
-        video = make_long_video(paths[0], Path(folder), args.minutes, args.group_frames)
-        agree &= compare(f"{args.minutes:g} minutes of 1080p", [video], encoder, baseline)
-        clip4cap = str(Path(sys.executable).with_name("clip4cap"))
-        command = [clip4cap, "extract", str(video), "-o", folder, "--device", args.device]
-        print(f"The whole command's peak memory on that video: {peak_memory_gb(command):.2f} GB")
-    if not agree:
-        sys.exit("The features do not agree")
+        bench = Bench(args, Path(folder))
+        print_rows(row for case in args.cases for row in bench.rows(case))
 
 
 if __name__ == "__main__":

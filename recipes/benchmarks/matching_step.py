@@ -10,23 +10,20 @@ much further than the weights themselves.
 
 import argparse
 import copy
-import sys
-import time
-from collections.abc import Sequence
-from statistics import median
 
 import numpy as np
 import open_clip
 import torch
+from timing import Row, print_rows, timed
 from torch.nn.functional import normalize
 
-from onmt_clip4cap.extractors.backbones import load_backbone
+from onmt_clip4cap.extractors.backbones import load_backbone, open_clip_architecture
 from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.encoder import device_and_dtype
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, PRECISIONS, Hardware, Sampling
 from onmt_clip4cap.extractors.vtm import updates
 from onmt_clip4cap.extractors.vtm.batches import Batch
-from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo, read_captioned_videos
+from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.settings import Recipe, Resources
 
@@ -61,55 +58,64 @@ class PlainUpdater:
         return loss.item()
 
 
-def make_batch(videos: Sequence[CaptionedVideo], matcher: Matcher) -> Batch:
-    decoder = Decoder(Sampling(max_frames=Recipe.frames), matcher.backbone.framing)
-    frames = np.stack([list(decoder.frames(video.path)) for video in videos])
+def make_batch(args: argparse.Namespace, matcher: Matcher) -> Batch:
+    n_pairs, size = args.batch_size, matcher.backbone.framing.size
+    if args.videos:
+        videos = read_captioned_videos([args.videos], args.captions, allow_missing=True)[:n_pairs]
+        decoder = Decoder(Sampling(max_frames=Recipe.frames), matcher.backbone.framing)
+        frames = np.stack([list(decoder.frames(video.path)) for video in videos])
+        captions = [video.captions[0] for video in videos]
+    else:
+        shape = (n_pairs, Recipe.frames, size, size, 3)
+        frames = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        captions = [f"a man is talking about video number {n} in a room" for n in range(n_pairs)]
     return Batch(
         torch.from_numpy(frames).flatten(end_dim=1),
-        torch.full((len(videos),), Recipe.frames),
-        matcher.tokenize([video.captions[0] for video in videos]),
-        torch.arange(len(videos)),
+        torch.full((len(frames),), Recipe.frames),
+        matcher.tokenize(captions),
+        torch.arange(len(frames)),
+    )
+
+
+def time_steps(args: argparse.Namespace) -> Row:
+    device, dtype = device_and_dtype(Hardware(args.device, args.precision))
+    torch.manual_seed(0)
+    architecture = open_clip_architecture(DEFAULT_BACKBONE)
+    state = open_clip.create_model(architecture).state_dict() if args.random_weights else None
+    matcher = Matcher(load_backbone(DEFAULT_BACKBONE, state), device, dtype, args.micro_batch)
+    matcher.freeze(Recipe.frozen_blocks)
+    batch = make_batch(args, matcher)
+    plain, ours = PlainUpdater(matcher), updates.Updater(matcher)
+    steps = [
+        timed(lambda: plain.update(batch)) + timed(lambda: ours.update(batch, Recipe.learning_rate))
+        for _ in range(1 + args.steps)
+    ]
+    plain_seconds, plain_losses, our_seconds, our_losses = np.array(steps).T
+    gaps = abs(our_losses / plain_losses - 1)
+    gap = gaps.max() if dtype == torch.float32 else gaps[0]
+    return Row(
+        f"vtm train, a step of {len(batch.videos)} pairs",
+        float(np.median(plain_seconds[1:])),
+        float(np.median(our_seconds[1:])),
+        f"{str(dtype).removeprefix('torch.')}; the losses differ by {gap:.2%}",
+        gap <= LOSS_TOLERANCE,
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("videos", help="a folder of videos of at least 3 seconds")
-    parser.add_argument("captions", help="their annotation file")
+    parser.add_argument("videos", nargs="?", help="a folder of videos of at least 3 seconds")
+    parser.add_argument("captions", nargs="?", help="their annotation file; without both, noise")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--micro-batch", type=int, default=Resources.micro_batch)
     parser.add_argument("--steps", type=int, default=2, help="to time, after one to warm up")
     parser.add_argument("--device", default=Hardware.device)
     parser.add_argument("--precision", choices=PRECISIONS, default=Hardware.precision)
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
     args = parser.parse_args()
-
-    device, dtype = device_and_dtype(Hardware(args.device, args.precision))
-    matcher = Matcher(load_backbone(DEFAULT_BACKBONE), device, dtype, args.micro_batch)
-    matcher.freeze(Recipe.frozen_blocks)
-    videos = read_captioned_videos([args.videos], args.captions, allow_missing=True)
-    batch = make_batch(videos[: args.batch_size], matcher)
-    plain, ours = PlainUpdater(matcher), updates.Updater(matcher)
-    print(
-        f"{device}, {torch.get_num_threads()} threads, {len(batch.videos)} pairs, ours in {dtype}"
-    )
-
-    ratios, gaps = [], []
-    for step in range(1 + args.steps):
-        start = time.perf_counter()
-        our_loss = ours.update(batch, Recipe.learning_rate)
-        middle = time.perf_counter()
-        plain_loss = plain.update(batch)
-        our_seconds, plain_seconds = middle - start, time.perf_counter() - middle
-        ratios.append(plain_seconds / our_seconds)
-        gaps.append(abs(our_loss / plain_loss - 1))
-        print(
-            f"Step {step}: ours {our_seconds:.1f} s, loss {our_loss:.4f}; "
-            f"plain {plain_seconds:.1f} s, loss {plain_loss:.4f}"
-        )
-    gap = max(gaps) if dtype == torch.float32 else gaps[0]
-    print(f"{median(ratios[1:]):.2f}x; the compared losses differ by {gap:.2%}")
-    if gap > LOSS_TOLERANCE:
-        sys.exit("The losses do not agree")
+    if args.videos and not args.captions:
+        parser.error("the videos need their captions")
+    print_rows([time_steps(args)])
 
 
 if __name__ == "__main__":

@@ -1,13 +1,19 @@
 import os
+import select
+import socket
 import struct
+import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import functional
 
 from onmt_clip4cap.extractors import decoding, programs
 from onmt_clip4cap.extractors.decoding import Decoder, Framing
+from onmt_clip4cap.extractors.probing import Video, probe
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.sampling import thin_evenly
 from onmt_clip4cap.extractors.settings import Sampling
@@ -141,6 +147,20 @@ def test_seeking_gives_the_frames_that_scanning_does(tmp_path, write_video, seek
     np.testing.assert_array_equal(picked, [decode(video)[thin_evenly(114, 23)]] * 2)
 
 
+@given(st.lists(st.tuples(st.booleans(), st.integers(1, 40)), min_size=1), st.integers(1, 30))
+def test_stretches_hold_each_wanted_frame_once_and_never_go_back(groups, max_frames):
+    is_key = np.array([key and not index for key, length in groups for index in range(length)])
+    seconds = np.arange(len(is_key))
+    video = Video("", seconds, np.maximum.accumulate(seconds * is_key), True, len(seconds), 0)
+    wanted = thin_evenly(len(seconds), max_frames)
+    first, *later = stretches = decoding.plan_stretches(video, wanted)
+    assert [time for stretch in stretches for time in stretch.wanted] == wanted.tolist()
+    assert first.key_frame is None
+    for before, stretch in zip(stretches, later, strict=False):
+        assert is_key[stretch.key_frame]
+        assert before.wanted[-1] < stretch.seek_to < stretch.key_frame <= stretch.wanted[0]
+
+
 def test_a_recording_may_start_between_key_frames(tmp_path, write_video):
     video = write_video(tmp_path / "a.ts", numbered(200), *H264, "-g", "50", "-sc_threshold", "0")
     content = video.read_bytes()
@@ -181,18 +201,36 @@ def quadrants(height=48, width=96):
     return np.array([[RED, GREEN], [BLUE, WHITE]]).repeat(height // 2, 0).repeat(width // 2, 1)
 
 
+def set_display_matrix(video, matrix):
+    content = bytearray(video.read_bytes())
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *(x << 16 for x in matrix))
+    video.write_bytes(content)
+
+
 @pytest.mark.parametrize("quarter_turns", range(4))
 def test_a_rotation_tag_turns_the_picture(tmp_path, write_video, quarter_turns):
     video = write_video(tmp_path / "a.mp4", [quadrants()], *H264)
     cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][quarter_turns]
-    content = bytearray(video.read_bytes())
-    matrix = [value << 16 for value in (cos, sin, 0, -sin, cos)]
-    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *matrix)
-    video.write_bytes(content)
+    set_display_matrix(video, (cos, sin, 0, -sin, cos))
     [frame] = decode(video, framing=Framing(32, 32, "longest"))
     upright = np.rot90(frame, quarter_turns)  # the tag turns clockwise, and this turns back
     assert_close(upright[12:20:7, 4:32:23], [[RED, GREEN], [BLUE, WHITE]], 12)
     assert not upright[:7].any()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((-1, 0, 0, 0, 1), [[GREEN, RED], [WHITE, BLUE]]),
+        ((1, 0, 0, 0, -1), [[BLUE, WHITE], [RED, GREEN]]),
+        ((0, 1, 0, 1, 0), [[RED, BLUE], [GREEN, WHITE]]),
+    ],
+)
+def test_a_tag_can_mirror_the_picture(tmp_path, write_video, matrix, shown):
+    video = write_video(tmp_path / "a.mp4", [quadrants()], *H264)
+    set_display_matrix(video, matrix)
+    [frame] = decode(video, framing=Framing(32, 32, "squash"))
+    assert_close(frame[4::23, 4::23], shown, 12)
 
 
 def test_pixels_that_are_not_square_are_stretched(tmp_path, write_video):
@@ -221,6 +259,16 @@ def test_colour_tags_are_followed(tmp_path, write_video, pixel_format, value_ran
     options = ("-vf", conversion, "-colorspace", matrix, "-color_range", value_range)
     video = write_video(tmp_path / "a.mkv", plain(colours), "-c:v", "ffv1", *options, rate=1)
     assert_close(decode(video).mean(axis=(1, 2)), colours, 5)
+
+
+@pytest.mark.parametrize("number", [0, 3, 8, 10, 14])
+def test_reserved_and_rare_colour_tags_do_not_stop_decoding(tmp_path, write_video, number):
+    tags = f"colour_primaries={number}:transfer_characteristics={number}"
+    tags += f":matrix_coefficients={number}"
+    video = write_video(
+        tmp_path / "a.mp4", plain([(128,) * 3]), *H264, "-bsf:v", f"h264_metadata={tags}"
+    )
+    assert_close(decode(video).mean(axis=(1, 2)), [(128,) * 3], 4)
 
 
 @pytest.mark.parametrize(
@@ -333,7 +381,87 @@ def test_a_playlist_does_not_open_the_file_that_it_names(tmp_path, write_noise, 
 
 
 @pytest.mark.parametrize(
-    "name", ["a b.mp4", 'it\'s "x".mp4', "%03d.mp4", "pipe:0.mp4", "-y.mp4", "é[1];\n.MP4"]
+    "text",
+    [
+        "ffconcat version 1.0\nfile 'http://ADDRESS/a.ts'\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\nhttp://ADDRESS/a.ts\n#EXT-X-ENDLIST\n",
+    ],
+)
+@pytest.mark.parametrize("name", ["list.mp4", "list.m3u8"])
+def test_a_playlist_opens_no_address(tmp_path, text, name):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        (tmp_path / name).write_text(text.replace("ADDRESS", address))
+        with pytest.raises(VideoError, match="playlist|not a video"):
+            decode(tmp_path / name, timeout_seconds=20)
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_decoding_writes_nothing_and_runs_nothing_from_the_folder(
+    tmp_path, write_noise, worker_code, monkeypatch
+):
+    video = write_noise(tmp_path / "a.mp4")
+    (tmp_path / "av.py").write_text("open('ran', 'w')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    for name in ("HOME", "TMPDIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    worker_code("pass")
+    assert len(decode(video)) == 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "av.py"]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("probing.MAX_STORED_FRAMES = 29", "more than 29 frames"),
+        ("probing.check_shape = lambda *_: bytes(9 << 30)", "more than 8 GB of memory"),
+    ],
+)
+def test_a_video_past_a_limit_is_refused(tmp_path, write_noise, worker_code, code, reason):
+    worker_code(f"from onmt_clip4cap.extractors import probing; {code}")
+    with pytest.raises(VideoError, match=reason):
+        decode(write_noise(tmp_path / "a.mp4"))
+
+
+def test_limits_hold_for_frames_later_in_the_video(tmp_path, write_video):
+    video = write_video(tmp_path / "a.h264", plain([RED] * 250), *H264, rate=25)
+    thread = write_video(tmp_path / "b.h264", plain([BLUE] * 25, 2, 400), *H264, rate=25)
+    video.write_bytes(video.read_bytes() + thread.read_bytes())
+    with pytest.raises(VideoError, match="100 times the other"):
+        decode(video)
+
+
+def test_a_long_way_to_a_frame_is_no_stall(tmp_path, write_video, worker_code):
+    video = write_video(tmp_path / "a.mp4", numbered(41), *H264, "-bf", "0")
+    worker_code("""
+import time
+from onmt_clip4cap.extractors import decoding
+decoded = decoding._decoded
+decoding._decoded = lambda *call: (time.sleep(0.08) or frame for frame in decoded(*call))""")
+    probe(video, timeout_seconds=60)  # starts the worker
+    assert numbers(decode(video, max_frames=2, timeout_seconds=2)) == [0, 40]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_a_file_with_changed_bytes_gives_a_few_frames_or_a_reason(tmp_path, write_noise, name):
+    video = write_noise(tmp_path / name, *H264, "-g", "20", seconds=10)
+    content, random = np.fromfile(video, np.uint8), np.random.default_rng(0)
+    for n_changes in (1, 3, 10, 30, 100, 300, 1000, 3000):
+        changed = content.copy()
+        changed[random.integers(len(content), size=n_changes)] = random.integers(
+            256, size=n_changes
+        )
+        changed.tofile(video)
+        try:
+            assert 1 <= len(decode(video, max_frames=3)) <= 3
+        except VideoError as error:
+            assert "crashed" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["\udcff.mp4", "a b.mp4", 'it\'s "x".mp4', "%03d.mp4", "pipe:0.mp4", "-y.mp4", "é[1];\n.MP4"],
 )
 def test_a_name_is_only_ever_a_file_name(tmp_path, write_video, monkeypatch, name):
     write_video(tmp_path / "a.mp4", numbered(15), *H264).rename(tmp_path / name)

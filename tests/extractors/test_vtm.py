@@ -226,12 +226,14 @@ def test_tuned_features_are_rebuilt_only_from_their_own_weights(tuned, videos, t
         )
 
 
-def test_a_clip4clip_checkpoint_loads_with_quickgelu(tmp_path):
+def test_a_clip4clip_checkpoint_loads_offline_with_quickgelu(tmp_path, monkeypatch):
     backbone = load_backbone(DEFAULT_BACKBONE)
     backbone.model.visual.proj.data.neg_()
     state = {f"clip.{key}": value.half() for key, value in backbone.model.state_dict().items()}
     torch.save(state, tmp_path / "pytorch_model.bin.4")
+    monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("it opened an address"))
     loaded, weights = load_weights(None, tmp_path / "pytorch_model.bin.4")
+    assert loaded.model.token_embedding.weight.dtype == torch.float32
     assert (weights.backbone, weights.tuned_on) == (DEFAULT_BACKBONE, None)
     frames = torch.randint(256, (1, 224, 224, 3), dtype=torch.uint8)
     with torch.no_grad():
@@ -246,6 +248,8 @@ def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
     good = torch.load(tuned, weights_only=True)
     state = good["state_dict"]
     conv = {"clip.visual.conv1.weight": torch.zeros(1, 3, 32, 32)}
+    config = {"model_cfg": {"text_cfg": {"hf_model_name": "a/b"}}}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
     cases = {
         "seqTransf": {**conv, "transformerClip.resblocks.0.ln_1.bias": torch.zeros(1)},
         "neither weights": {"model": state},
@@ -253,6 +257,11 @@ def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
         "NaN": {**good, "state_dict": {**state, "logit_scale": torch.tensor(torch.nan)}},
         "Missing key": {**good, "state_dict": {"logit_scale": state["logit_scale"]}},
         "add --backbone hf-hub:a/b": {**good, "backbone": "hf-hub:a/b"},
+        "add --backbone local-dir:": {**good, "backbone": f"local-dir:{tmp_path}"},
+        "nor a CLIP4Clip": {**conv, 7: "text"},
+        "holds neither": {**good, "state_dict": {"logit_scale": torch.ones(1, device="meta")}},
+        "ViT-B-1-quickgelu/openai' is not": {"clip.visual.conv1.weight": torch.tensor(0.0)},
+        "ViT-B-32-quickgelu/openai: .*Missing key": conv,
         "could run code": {**good, "backbone": Path("x")},
     }
     for message, content in cases.items():
