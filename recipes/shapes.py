@@ -7,11 +7,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, product
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import ffmpeg
 from PIL import Image, ImageDraw
 
-from onmt_clip4cap.files import write_text
+from onmt_clip4cap.files import write_text, written_aside
 
 SIZE, N_FRAMES, FRAMES_PER_SECOND = 224, 12, 4
 COLOURS = {"red": "#e02020", "green": "#20b030", "blue": "#2050f0", "yellow": "#f0e020"}
@@ -35,13 +36,13 @@ def draw_video(path: Path, colour: str, shape: str, motion: str) -> None:
         circle = tuple(middle + time * step for middle, step in zip(halfway, change, strict=True))
         ImageDraw.Draw(image).regular_polygon(circle, SIDES[shape], fill=COLOURS[colour])
         frames.append(image.tobytes())
-    partial = path.with_name(f".{path.name}")
     source = ffmpeg.input(
         "pipe:", format="rawvideo", pix_fmt="rgb24", s=f"{SIZE}x{SIZE}", r=FRAMES_PER_SECOND
     )
-    encoding = source.output(f"file:{partial}", vcodec="mpeg4", **{"q:v": 2})
-    encoding.run(input=b"".join(frames), quiet=True, overwrite_output=True)
-    partial.replace(path)
+    with NamedTemporaryFile(suffix=".mp4") as encoded, written_aside(path) as stream:
+        encoding = source.output(f"file:{encoded.name}", vcodec="mpeg4", **{"q:v": 2})
+        encoding.run(input=b"".join(frames), quiet=True, overwrite_output=True)
+        stream.write(encoded.read())
 
 
 def make_videos(folder: Path, n_videos: int) -> dict[str, list[str]]:

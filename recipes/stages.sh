@@ -60,8 +60,10 @@ begin_stage() { ((stage <= $1 && $1 <= stop_stage)) && log "Stage $1: $2"; }
 
 # save_output FILE COMMAND...: FILE appears only if COMMAND succeeds.
 save_output() {
-  "${@:2}" > "$1.partial"
-  mv "$1.partial" "$1"
+  local output
+  output=$("${@:2}")
+  python -c 'import sys, onmt_clip4cap.files as files
+files.write_text(sys.argv[1], sys.stdin.read())' "$1" <<< "$output"
 }
 
 # preprocess LISTS FEATURES MODEL_DIR [OPTION...]: uses validation lists if LISTS has them.
@@ -76,6 +78,14 @@ preprocess() {
 # train DATA_DIR MODEL_DIR BATCH_SIZE [OPTION...]: the batch is shared among the GPUs. Leaves
 # MODEL_DIR/model.pt, the best checkpoint if there was validation on captions and else the last.
 train() {
+  mkdir -p "$2"
+  {
+    flock 9 # a second run into this folder waits, and then finds the work done
+    train_alone "$@"
+  } 9> "$2/.lock"
+}
+
+train_alone() {
   local data=$1/data folder=$2 batch_size=$3 inputs newest options=()
   shift 3
   inputs="$batch_size $* $(cat "$data".*.pt | cksum)"
@@ -84,7 +94,6 @@ train() {
     fail "$folder was trained on other data or options; remove it, or work in another folder"
   fi
   [[ ! -e $folder/model.pt ]] || return 0
-  mkdir -p "$folder"
   save_output "$folder/inputs" echo "$inputs"
   [[ -z $newest ]] || options+=(-train_from "$newest")
   # shellcheck disable=SC2207
