@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 SPARE_BYTES = 2**29
-BYTES_PER_FILE_BYTE = 50  # short strings and dicts take up to 20 times their pickled size
+BYTES_PER_FILE_BYTE = 50  # short strings and dicts take many times their pickled size
 
 _USAGE = Path("/proc/self/statm")
 
