@@ -152,11 +152,11 @@ def _needed(
 ) -> Iterator[av.Packet]:
     """Go from the key frame to the last awaited time, skipping the frames that nothing needs."""
     codec = stream.codec_context
-    # In H.264 alone, no frame depends on one that is marked so: the result is exactly the same.
-    skipping = "NONREF" if codec.name == "h264" else "DEFAULT"
+    # No H.264 frame depends on a "non-reference" one. In H.265 a higher temporal layer can.
+    can_skip = codec.name == "h264"
     for packet in dropwhile(lambda packet: key not in (None, packet.pts), packets):
         is_awaited = packet.pts in awaited and not packet.is_discard
-        codec.skip_frame = "DEFAULT" if is_awaited else skipping
+        codec.skip_frame = "NONREF" if can_skip and not is_awaited else "DEFAULT"
         yield packet
         if is_awaited:
             awaited.remove(packet.pts)

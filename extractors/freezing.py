@@ -54,8 +54,8 @@ def _chooses_int8(
 
 
 def _int8_kind(name: str) -> linears.Kind:
-    # In 8 bits, the first block alone would do more harm than all the others together.
-    if name.startswith(("conv1.", "proj", "transformer.resblocks.0.")):
+    # In 8 bits, the first two blocks would do more harm than all the others together.
+    if name.startswith(("conv1.", "proj", "transformer.resblocks.0.", "transformer.resblocks.1.")):
         return linears.PackedLinear
     return linears.SmoothedInt8Linear if "c_fc" in name else linears.Int8Linear
 

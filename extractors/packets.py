@@ -27,7 +27,8 @@ def opened(url: str, log_level: int) -> Iterator[tuple[InputContainer, av.VideoS
     """Give the file, and its first video stream that is not a cover picture."""
     av.logging.set_libav_level(log_level)
     with av.open(url, options=OPTIONS, metadata_errors="replace") as container:
-        container.flags &= ~Flags.gen_pts.value  # PyAV's guessed times misplace reordered frames
+        # PyAV has missing times guessed, which misplaces reordered frames.
+        container.flags &= ~Flags.gen_pts.value  # type: ignore[operator]
         streams = container.streams.video
         stream = next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
         if stream is None:
@@ -42,7 +43,7 @@ def opened(url: str, log_level: int) -> Iterator[tuple[InputContainer, av.VideoS
 def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
     """Yield the packets up to the first unreadable one, each with a time, as ffmpeg does."""
     assert stream.time_base
-    may_jump = container.format.flags & av.format.Flags.ts_discont.value
+    may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
     max_gap = int(MAX_GAP_SECONDS / stream.time_base)
     usual_duration = max(round(1 / (stream.guessed_rate or 25) / stream.time_base), 1)
     shift, last, duration = 0, None, 0

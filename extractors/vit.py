@@ -1,7 +1,8 @@
 """CLIP's vision transformer, from its weights alone, without arithmetic that cannot matter."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -78,33 +79,38 @@ class ViT:
         self._embed = kind_of("conv1.")(kernel, kernel.new_zeros(design.width))
         projection = weights["proj"].T.to(dtype, copy=True)
         self._project = kind_of("proj")(projection, projection.new_zeros(design.dim))
-        self._small = {
-            name: weight.to(dtype, copy=True)
-            for name, weight in weights.items()
-            if not name.startswith(("transformer.", "conv1.", "proj"))
-        }
+        self._first, self._positions = (
+            weights[name].to(dtype, copy=True)
+            for name in ("class_embedding", "positional_embedding")
+        )
+        self._ln_pre = _layer_norm(weights, "ln_pre.", dtype)
+        self._ln_post = _layer_norm(weights, "ln_post.", dtype)
         self._blocks = [
             _Block(design, weights, name, dtype, kind_of) for name in design.block_names
         ]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Map normalised ``(n_frames, size, size, 3)`` pixels to ``(n_frames, dim)``."""
-        n_frames, patch, small = len(pixels), self._design.patch_size, self._small
+        n_frames, patch = len(pixels), self._design.patch_size
         grid = self._design.size // patch
         patches = pixels.to(self._dtype).view(n_frames, grid, patch, grid, -1).transpose(2, 3)
         tokens = self._embed(patches.reshape(n_frames * grid**2, -1)).view(n_frames, grid**2, -1)
-        first = small["class_embedding"].to(tokens.dtype).expand(n_frames, 1, -1)
-        tokens = torch.cat([first, tokens], dim=1) + small["positional_embedding"].to(tokens.dtype)
-        tokens = self._norm("ln_pre", tokens)  # (n_frames, 1 + n_patches, width)
+        first = self._first.to(tokens.dtype).expand(n_frames, 1, -1)
+        tokens = torch.cat([first, tokens], dim=1) + self._positions.to(tokens.dtype)
+        tokens = self._ln_pre(tokens)  # (n_frames, 1 + n_patches, width)
         for block in self._blocks[:-1]:
             tokens = block(tokens)
         # Only the class token leaves the last block, so the patches need no attention and no MLP.
         token = self._blocks[-1](tokens, n_queries=1)[:, 0]
-        return self._project(self._norm("ln_post", token))
+        return self._project(self._ln_post(token))
 
-    def _norm(self, name: str, tokens: Tensor) -> Tensor:
-        gain, bias = self._small[f"{name}.weight"], self._small[f"{name}.bias"]
-        return functional.layer_norm(tokens, gain.shape, gain, bias)
+
+def _layer_norm(
+    weights: Mapping[str, Tensor], name: str, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    # Copies, so that a mapped file of weights can be let go.
+    gain, bias = (weights[name + part].to(dtype, copy=True) for part in ("weight", "bias"))
+    return partial(functional.layer_norm, normalized_shape=gain.shape, weight=gain, bias=bias)
 
 
 class _Block:
@@ -118,18 +124,14 @@ class _Block:
         dtype: torch.dtype,
         kind_of: KindOf,
     ) -> None:
-        def pair(name: str) -> tuple[Tensor, Tensor]:
-            return weights[f"{prefix}{name}weight"], weights[f"{prefix}{name}bias"]
-
         def linear(name: str, scale: float = 1, bias_scale: float = 1) -> Linear:
-            weight, bias = pair(name)
+            weight, bias = weights[f"{prefix}{name}weight"], weights[f"{prefix}{name}bias"]
             weight = weight if scale == 1 else weight * scale
             return kind_of(prefix + name)(weight.to(dtype), (bias * bias_scale).to(dtype))
 
         self._design = design
-        self._ln_1, self._ln_2 = (
-            [part.to(dtype, copy=True) for part in pair(name)] for name in ("ln_1.", "ln_2.")
-        )
+        self._ln_1 = _layer_norm(weights, f"{prefix}ln_1.", dtype)
+        self._ln_2 = _layer_norm(weights, f"{prefix}ln_2.", dtype)
         self._qkv, self._mix = linear("attn.in_proj_"), linear("attn.out_proj.")
         slope = QUICK_GELU_SLOPE if design.has_quick_gelu else 1
         self._up, self._down = linear("mlp.c_fc.", slope, slope), linear("mlp.c_proj.", 1 / slope)
@@ -137,13 +139,13 @@ class _Block:
     def __call__(self, tokens: Tensor, n_queries: int | None = None) -> Tensor:
         """Map ``(n_frames, n_tokens, width)`` to the first ``n_queries`` tokens' next states."""
         n_frames, n_tokens, width = tokens.shape
-        qkv = self._qkv(functional.layer_norm(tokens.flatten(0, 1), [width], *self._ln_1))
+        qkv = self._qkv(self._ln_1(tokens.flatten(0, 1)))
         heads = qkv.view(n_frames, n_tokens, 3, self._design.n_heads, -1)
         queries, keys, values = heads.permute(2, 0, 3, 1, 4)  # (n_frames, n_heads, n_tokens, -1)
         read = functional.scaled_dot_product_attention(queries[:, :, :n_queries], keys, values)
         rows = self._mix(read.transpose(1, 2).reshape(-1, width))
         rows = rows + tokens[:, :n_queries].flatten(0, 1)
-        normed = functional.layer_norm(rows, [width], *self._ln_2)
+        normed = self._ln_2(rows)
         if self._design.has_quick_gelu:
             hidden = self._up(normed, silu=True)
         else:

@@ -69,7 +69,7 @@ def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=ENCODER_PRECISIONS,
         default=Hardware.precision,
-        help="auto uses 16 bits where the device has them, or else 8 where they suit (default: %(default)s)",
+        help="auto uses 16 or 8 bits where the device has them (default: %(default)s)",
     )
     group.add_argument(
         "--decoders",
