@@ -67,7 +67,8 @@ class Clip4CapLoss(Loss):
         self.label_smoothing = label_smoothing
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        losses, is_correct = self._token_losses(batch, self._remember(batch))
+        logits = self._logits(batch, self._remember(batch))
+        losses, is_correct = CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
         return losses.sum(), is_correct.sum()
 
     def _remember(self, batch: Batch) -> Memory:
@@ -75,7 +76,7 @@ class Clip4CapLoss(Loss):
         frames = self.model.encoder.encode(batch.features, by_video)
         return self.model.decoder.remember(frames, by_video)
 
-    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+    def _logits(self, batch: Batch, memory: Memory) -> Tensor:
         device = batch.features.device
         states, _ = self.model.decoder.decode(
             batch.input_ids,
@@ -84,8 +85,7 @@ class Clip4CapLoss(Loss):
             memory,
             History(),
         )
-        logits = self.model.generator.logits(states)
-        return CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
+        return self.model.generator.logits(states)
 
 
 class StockLoss(Loss):

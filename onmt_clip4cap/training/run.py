@@ -6,14 +6,10 @@ import re
 import secrets
 from argparse import Namespace
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from onmt.models import NMTModel
@@ -26,7 +22,6 @@ from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.metrics.comparison import Captions
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
-from onmt_clip4cap.metrics.reward import Reward
 from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.building import build_model, is_clip4cap
@@ -35,8 +30,8 @@ from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.processes import Process
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, trained_on
-from onmt_clip4cap.training.losses import Loss, build_loss
-from onmt_clip4cap.training.self_critical import SelfCriticalLoss
+from onmt_clip4cap.training.losses import build_loss
+from onmt_clip4cap.training.self_critical import SelfCriticalLoss, one_caption_a_video
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import Corpus, join_corpora, load_corpus, load_fields, shard_name
 from onmt_clip4cap.training.trainer import Trainer
@@ -66,7 +61,7 @@ def _build_trainer(
     corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
     _check_corpora(settings, corpus, valid, checkpoint)
     if opt.scst:
-        corpora = list(map(_one_caption_a_video, corpora))
+        corpora = list(map(one_caption_a_video, corpora))
     plan = _plan_batches(opt, corpora, vocabulary, device, process)
     steps_per_epoch = math.ceil(len(plan.epoch(0)) / max(opt.accum_count))
     settings.settle_length(steps_per_epoch, resumed["training_step"] - 1 if resumed else 0)
@@ -86,7 +81,11 @@ def _build_trainer(
         scoring = CaptionScoring(translator, scorer, valid.video_ids, examples)
 
     references = corpus.captions_by_video()
-    loss = _build_loss(opt, model, fields, references)
+    loss = (
+        SelfCriticalLoss(model, vocabulary, references, opt.captions_per_video)
+        if opt.scst
+        else build_loss(model, fields, opt)
+    )
     trainer = Trainer(
         opt,
         fields,
@@ -110,28 +109,10 @@ def _build_trainer(
     return trainer
 
 
-def _one_caption_a_video(corpus: Corpus) -> Corpus:
-    """Self-critical training draws its own captions, so its epochs pass over videos."""
-    firsts = [captions[0] for captions in corpus.captions_by_video()]
-    return replace(corpus, captions=firsts, video_of_caption=np.arange(len(firsts)))
-
-
 def _word_weights(references: list[list[str]]) -> WordWeights | None:
     if len(references) < 2:
         return None
     return WordWeights.from_corpus(Captions.from_plain_text(references))
-
-
-def _build_loss(
-    opt: Namespace, model: NMTModel, fields: dict[str, Any], references: list[list[str]]
-) -> Loss:
-    if not opt.scst:
-        return build_loss(model, fields, opt)
-    vocabulary = Vocabulary(fields)
-    # A batch waits for its longest sample, and one longer than nearly all references earns little.
-    lengths = [len(ids) + 1 for ids in vocabulary.encode(list(chain.from_iterable(references)))]
-    limit = min(math.ceil(np.quantile(lengths, 0.99)), opt.token_positions)
-    return SelfCriticalLoss(model, vocabulary, Reward(references), opt.captions_per_video, limit)
 
 
 def _plan_batches(

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,18 @@ from onmt_clip4cap.metrics.reward import Reward
 from onmt_clip4cap.model.decoder import Memory
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Batch
-from onmt_clip4cap.training.losses import Clip4CapLoss
+from onmt_clip4cap.training.losses import Clip4CapLoss, CrossEntropy
+from onmt_clip4cap.training.shards import Corpus
 
 logger = logging.getLogger(__name__)
+
+TEMPERATURE = 0.7  # at 1, label smoothing puts a random word into most samples
+
+
+def one_caption_a_video(corpus: Corpus) -> Corpus:
+    """Self-critical training draws its own captions, so its epochs pass over videos."""
+    firsts = [captions[0] for captions in corpus.captions_by_video()]
+    return replace(corpus, captions=firsts, video_of_caption=np.arange(len(firsts)))
 
 
 class SelfCriticalLoss(Clip4CapLoss):
@@ -30,11 +40,18 @@ class SelfCriticalLoss(Clip4CapLoss):
     """
 
     def __init__(
-        self, model: NMTModel, vocabulary: Vocabulary, reward: Reward, n_samples: int, limit: int
+        self, model: NMTModel, vocabulary: Vocabulary, references: list[list[str]], n_samples: int
     ):
         super().__init__(model, label_smoothing=0)
-        self._vocabulary, self._reward, self._n_samples = vocabulary, reward, n_samples
-        self._sampler = Sampler(Tokens.of(vocabulary, min_length=0, max_length=limit))
+        self._vocabulary, self._reward, self._n_samples = vocabulary, Reward(references), n_samples
+        # A batch waits for its longest sample; one longer than 99% of references earns little.
+        lengths = [len(ids) + 1 for ids in vocabulary.encode(list(chain.from_iterable(references)))]
+        limit = min(
+            int(np.quantile(lengths, 0.99)) + 1, model.decoder.positions.table.num_embeddings
+        )
+        self._sampler = Sampler(
+            Tokens.of(vocabulary, min_length=0, max_length=limit), temperature=TEMPERATURE
+        )
         self._reward_seconds = 0.0
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -48,10 +65,20 @@ class SelfCriticalLoss(Clip4CapLoss):
         advantages = (rewards - of_the_others).flatten()
 
         batch = batch.with_captions(samples, self._vocabulary.start_id)
-        losses, _ = self._token_losses(batch, memory)
+        losses, _ = CrossEntropy.apply(self._sampled_logits(batch, memory), batch.target_ids, 0)
         scale = advantages.repeat_interleave(batch.tokens_per_caption).to(losses)
         total_reward = rewards.mean(dim=1).sum().to(losses.device)
         return (scale * losses).sum() / self._n_samples, total_reward
+
+    def _sampled_logits(self, batch: Batch, memory: Memory) -> Tensor:
+        """Return the logits of the distribution that the samples came from.
+
+        Under any other, the model escapes blame for bad samples by favouring tokens never drawn.
+        """
+        logits = self._logits(batch, memory)
+        banned = logits.new_zeros(logits.shape[1])
+        banned[self._vocabulary.not_words] = -torch.inf
+        return banned.add(logits, alpha=1 / TEMPERATURE)
 
     @torch.no_grad()
     def _sample(self, memory: Memory, n_videos: int) -> list[list[list[int]]]:

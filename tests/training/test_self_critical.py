@@ -61,6 +61,8 @@ def test_a_half_trained_model_learns_from_rewards_alone(dtype, capsys):
     before, after = weights("half_step_40.pt"), weights("model_step_100.pt")
     moved = {name: (after[name] - x).abs().max() for name, x in before.items() if x.dim() > 1}
     assert min(moved.values()) > 0.003
+    # Tokens that are never drawn must not become a way to make bad samples unlikely.
+    assert after["generator.bias"][:3].equal(before["generator.bias"][:3])
 
 
 @pytest.mark.usefixtures("project")
