@@ -1,5 +1,6 @@
 """Faults that the user can put right, and how commands report them."""
 
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,9 @@ def reported_by(command: str) -> Iterator[None]:
         yield
     except InputError as error:
         sys.exit(f"{command}: error: {error}")
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        sys.exit(141)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         sys.exit(f"{command}: error: {cause}")

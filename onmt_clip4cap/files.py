@@ -155,6 +155,12 @@ def replace_files(contents: Mapping[Path, str | bytes], outdated: Iterable[Path]
             path.unlink(missing_ok=True)
 
 
+def check_is_no_input(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    """Refuse to write over a file that the same command reads."""
+    if Path(output).resolve() in {Path(path).resolve() for path in inputs if path}:
+        raise InputError(f"{output} is one of the inputs; choose another name for the output")
+
+
 def check_format_version(path: PathLike, found: object, supported: int) -> None:
     """Refuse a file that a later release wrote."""
     if not isinstance(found, int) or found > supported:

@@ -23,3 +23,14 @@ def test_help_imports_nothing_heavy():
 def test_imports_point_one_way(modules, absent):
     code = "; ".join(f"import onmt_clip4cap.{module}" for module in modules.split())
     assert absent not in imported_by(code)
+
+
+def test_a_reader_that_stops_early_is_no_error_to_report(tmp_path):
+    script = tmp_path / "talk.py"
+    script.write_text(
+        "from onmt_clip4cap.errors import reported_by\n"
+        "with reported_by('talk'):\n"
+        "    while True: print('a caption')\n"
+    )
+    result = shell(f"python {script} | head -1")
+    assert (result.stdout, result.stderr) == ("a caption\n", "")

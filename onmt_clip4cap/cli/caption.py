@@ -26,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="in place of stdout; a folder for the subtitles of several videos",
     )
+    parser.add_argument(
+        "--consensus",
+        type=int,
+        default=0,
+        metavar="N",
+        help="choose among N sampled captions, in place of beam search",
+    )
     add_feature_arguments(parser)
     add_hardware_arguments(parser)
 
@@ -59,7 +66,13 @@ def run(args: argparse.Namespace) -> None:
     from onmt_clip4cap.decoding.captioner import Captioner
 
     captioner = Captioner(
-        args.checkpoint, args.backbone, args.vtm, args.fps, args.max_frames, hardware
+        args.checkpoint,
+        args.backbone,
+        args.vtm,
+        args.fps,
+        args.max_frames,
+        hardware,
+        args.consensus,
     )
     if failed := job.run(captioner):
         raise InputError(f"{len(failed)} could not be captioned: {listed(failed)}")

@@ -35,7 +35,8 @@ def add_metrics_option(parser: argparse.ArgumentParser, default: tuple[str, ...]
 
 
 def run(args: argparse.Namespace) -> None:
-    from onmt_clip4cap.metrics.score_files import check_is_no_input, score_file
+    from onmt_clip4cap.files import check_is_no_input
+    from onmt_clip4cap.metrics.score_files import score_file
 
     if args.per_video:
         check_is_no_input(args.per_video, [args.hypotheses, args.refs, args.videos])

@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onmt_clip4cap.metrics.score_files import check_is_no_input
+    from onmt_clip4cap.files import check_is_no_input
     from onmt_clip4cap.selection.vote_files import drop_weak_models, vote_files
 
     rule = {

@@ -18,8 +18,7 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, check_length
 from onmt_clip4cap.extractors.video_files import find_videos, videos_in
-from onmt_clip4cap.files import PathLike, written_aside
-from onmt_clip4cap.metrics.score_files import check_is_no_input
+from onmt_clip4cap.files import PathLike, check_is_no_input, written_aside
 
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner

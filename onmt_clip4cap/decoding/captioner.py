@@ -11,7 +11,8 @@ from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
 from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.extractors.encoder import VideoEncoder, device_and_dtype
+from onmt_clip4cap.devices import choose_device, choose_search_dtype
+from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, decode_segments
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
@@ -32,6 +33,7 @@ class Captioner:
         frames_per_second: In place of the rate that the checkpoint records.
         max_frames: In place of the limit that the checkpoint records.
         hardware: The device, the precision and the number of decoders.
+        consensus: Choose among this many sampled captions, in place of beam search.
     """
 
     def __init__(
@@ -42,13 +44,17 @@ class Captioner:
         frames_per_second: float | None = None,
         max_frames: int | None = None,
         hardware: Hardware = DEFAULT_HARDWARE,
+        consensus: int = 0,
     ) -> None:
-        device, dtype = device_and_dtype(hardware)
+        device = choose_device(hardware.device)
         self._model = model = load_model(checkpoint, device)
+        dtype = choose_search_dtype(hardware.precision, device)
+        self._translator = CaptionTranslator.with_defaults(model.model, model.fields, dtype)
+        if consensus:
+            self._translator.consensus = model.consensus(consensus)
         sampling = sampling_of(model, frames_per_second, max_frames)
         image_model = load_image_model(model, backbone, vtm)
         self._encoder = VideoEncoder(image_model, sampling=sampling, hardware=hardware)
-        self._translator = CaptionTranslator.with_defaults(model.model, model.fields, dtype)
 
     def caption(self, video: PathLike) -> str:
         """Return one sentence for a video. Raises ``VideoError`` if it cannot be decoded."""

@@ -17,8 +17,7 @@ from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
 from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.features import Manifest
-from onmt_clip4cap.files import PathLike
-from onmt_clip4cap.metrics.score_files import check_is_no_input
+from onmt_clip4cap.files import PathLike, check_is_no_input
 from onmt_clip4cap.torch_files import save_torch_file
 from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, load_checkpoint
 

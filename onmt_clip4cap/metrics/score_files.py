@@ -72,12 +72,6 @@ def references_of(videos: Collection[str], source: object, path: PathLike) -> di
     return {video: known[video] for video in videos}
 
 
-def check_is_no_input(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
-    """Refuse to write over a file that the same command reads."""
-    if Path(output).resolve() in {Path(path).resolve() for path in inputs if path}:
-        raise InputError(f"{output} is one of the inputs; choose another name for the output")
-
-
 def _is_a_split(videos: set[str], known: Collection[str], references: Path) -> bool:
     """Tell whether these are a standard split, by any of its ids, or one that the file marks."""
     other_ids = msrvtt.other_ids(videos) or msvd.other_ids(known, [references])

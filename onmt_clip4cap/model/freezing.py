@@ -8,14 +8,17 @@ from torch import Tensor, nn
 
 from onmt_clip4cap.devices import has_onednn
 from onmt_clip4cap.extractors.linears import Int8Linear, PackedLinear
+from onmt_clip4cap.model.generator import Generator
 
 
 class _FrozenLinear(nn.Module):
-    def __init__(self, layer: nn.Module, dtype: torch.dtype):
+    def __init__(self, layer: nn.Linear | Generator, dtype: torch.dtype):
         super().__init__()
         kind = Int8Linear if dtype == torch.int8 else PackedLinear
         self._dtype = torch.float32 if dtype == torch.int8 else dtype
-        self._linear = kind(*(x.detach().to(self._dtype) for x in (layer.weight, layer.bias)))
+        self._linear = kind(
+            layer.weight.detach().to(self._dtype), layer.bias.detach().to(self._dtype)
+        )
 
     def forward(self, items: Tensor) -> Tensor:
         return self._linear(items.to(self._dtype))

@@ -13,9 +13,8 @@ from typing import Any
 from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.files import PathLike, written_aside
+from onmt_clip4cap.files import PathLike, check_is_no_input, written_aside
 from onmt_clip4cap.metrics.names import SCORING_METRICS
-from onmt_clip4cap.metrics.score_files import check_is_no_input
 from onmt_clip4cap.report.results import describe, read_systems
 from onmt_clip4cap.report.strips import Strips, make_strips
 

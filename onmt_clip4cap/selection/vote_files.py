@@ -7,9 +7,8 @@ from pathlib import Path
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses, write_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, read_lines
+from onmt_clip4cap.files import PathLike, check_is_no_input, read_lines
 from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
-from onmt_clip4cap.metrics.score_files import check_is_no_input
 from onmt_clip4cap.metrics.scoring import check_all_in, check_same_videos
 from onmt_clip4cap.selection.voting import Vote, vote
 from onmt_clip4cap.selection.weak_models import Shortlist

@@ -92,6 +92,9 @@ def caption(folder, tiny_clip, capfd):
 def test_a_sentence_a_video_in_the_order_given(caption):
     assert caption("videos/red.mp4") == CAPTIONS["red"] + "\n"
     assert caption(COLOURS).splitlines() == [f"videos/{x}.mp4\t{CAPTIONS[x]}" for x in CAPTIONS]
+    assert caption("videos/red.mp4 --consensus 16") == CAPTIONS["red"] + "\n"
+    with pytest.raises(SystemExit, match="consensus takes 2 to"):
+        caption("videos/red.mp4 --consensus 1")
     assert caption("videos -o all.json") == ""
     assert read_hypotheses("all.json") == CAPTIONS
 
