@@ -99,7 +99,7 @@ train_alone() {
   # shellcheck disable=SC2207
   ((gpus == 0)) || options+=(-world_size "$gpus" -gpu_ranks $(seq 0 $((gpus - 1))))
   onmt_train -model_type vec -data "$data" -save_model "$folder/model" -log_file "$folder/log" \
-    -batch_size $((batch_size / (gpus ? gpus : 1))) "${options[@]}" "$@"
+    -batch_size $((batch_size / (gpus ? gpus : 1))) "$@" "${options[@]}"
   newest=$(newest_checkpoint "$folder")
   [[ ! -e $folder/model_best.pt ]] || newest=model_best.pt
   ln -s "$(basename "$newest")" "$folder/model.pt"
