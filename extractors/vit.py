@@ -63,7 +63,7 @@ class ViT:
     Args:
         design: the sizes.
         weights: in float32, under open_clip's names.
-        dtype: of the arithmetic.
+        dtype: of the arithmetic, once the patches are embedded.
         kind_of: chooses the kind of each linear layer, by its name.
     """
 
@@ -75,15 +75,14 @@ class ViT:
         kind_of: KindOf = lambda _: PlainLinear,
     ) -> None:
         self._design, self._dtype = design, dtype
-        kernel = weights["conv1.weight"].permute(0, 2, 3, 1).flatten(1).to(dtype)
+        # In 16 bits, the embedding would be the largest source of error: a cosine as low as 0.99.
+        kernel = weights["conv1.weight"].permute(0, 2, 3, 1).flatten(1)
         self._embed = kind_of("conv1.")(kernel, kernel.new_zeros(design.width))
         projection = weights["proj"].T.to(dtype, copy=True)
         self._project = kind_of("proj")(projection, projection.new_zeros(design.dim))
-        self._first, self._positions = (
-            weights[name].to(dtype, copy=True)
-            for name in ("class_embedding", "positional_embedding")
-        )
-        self._ln_pre = _layer_norm(weights, "ln_pre.", dtype)
+        self._first = weights["class_embedding"].clone()
+        self._positions = weights["positional_embedding"].clone()
+        self._ln_pre = _layer_norm(weights, "ln_pre.", torch.float32)
         self._ln_post = _layer_norm(weights, "ln_post.", dtype)
         self._blocks = [
             _Block(design, weights, name, dtype, kind_of) for name in design.block_names
@@ -93,11 +92,13 @@ class ViT:
         """Map normalised ``(n_frames, size, size, 3)`` pixels to ``(n_frames, dim)``."""
         n_frames, patch = len(pixels), self._design.patch_size
         grid = self._design.size // patch
-        patches = pixels.to(self._dtype).view(n_frames, grid, patch, grid, -1).transpose(2, 3)
+        patches = pixels.view(n_frames, grid, patch, grid, -1).transpose(2, 3)
         tokens = self._embed(patches.reshape(n_frames * grid**2, -1)).view(n_frames, grid**2, -1)
         first = self._first.to(tokens.dtype).expand(n_frames, 1, -1)
         tokens = torch.cat([first, tokens], dim=1) + self._positions.to(tokens.dtype)
         tokens = self._ln_pre(tokens)  # (n_frames, 1 + n_patches, width)
+        if self._dtype != torch.float32:  # otherwise autocast, if any, has chosen
+            tokens = tokens.to(self._dtype)
         for block in self._blocks[:-1]:
             tokens = block(tokens)
         # Only the class token leaves the last block, so the patches need no attention and no MLP.
