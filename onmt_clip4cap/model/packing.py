@@ -18,6 +18,8 @@ class Packing:
         lengths: ``(n_sequences,)``, on any device.
         n_columns: by default, the greatest length.
         shares_rows: put as many sequences in a row as fit, instead of one.
+        rounds: add spare items, which sit in no cell, and spare cells, so that batches have few
+            distinct shapes. A CPU compiles and keeps a 16-bit product for each: 1 ms and 1 MB.
     """
 
     def __init__(
@@ -26,23 +28,27 @@ class Packing:
         device: torch.device,
         n_columns: int | None = None,
         shares_rows: bool = False,
+        rounds: bool = False,
     ):
         self._lengths, self._device = lengths.cpu().numpy(), device
-        self.n_columns = n_columns or int(self._lengths.max())
+        self.n_columns = n_columns or _round_up(int(self._lengths.max()), 8 if rounds else 1)
         self._first_cells = np.arange(len(lengths)) * self.n_columns
         if shares_rows:
             self._first_cells = _fill_rows(self._lengths, self.n_columns)
         self.n_rows = int(self._first_cells[-1]) // self.n_columns + 1
+        if shares_rows and rounds:
+            self.n_rows = _round_up(self.n_rows, 4)
         first_items = self._lengths.cumsum() - self._lengths
         self._positions = np.arange(self._lengths.sum()) - first_items.repeat(self._lengths)
         self._cells = self._first_cells.repeat(self._lengths) + self._positions
-        self._is_full = len(self._cells) == self.n_rows * self.n_columns
+        self.n_items = _round_up(len(self._cells), 32 if rounds else 1)
+        self._is_full = len(self._cells) == self.n_items == self.n_rows * self.n_columns
         self._moves: dict[int, tuple[Tensor, Tensor]] = {}
 
     @cached_property
     def positions(self) -> Tensor:
         """Each item's place in its own sequence, ``(n_items,)``."""
-        return self._tensor(self._positions)
+        return self.with_spares(self._tensor(self._positions))
 
     @cached_property
     def is_padding(self) -> Tensor:
@@ -53,6 +59,12 @@ class Packing:
     def first_columns(self) -> Tensor:
         """``(n_rows, n_columns)``: the column where each cell's sequence starts."""
         return self._grid((self._cells - self._positions) % self.n_columns, padding=0)
+
+    def with_spares(self, items: Tensor) -> Tensor:
+        """Append zeros for the spare items."""
+        if len(items) == self.n_items:
+            return items
+        return torch.cat([items, items.new_zeros(self.n_items - len(items), *items.shape[1:])])
 
     def pack(self, grid: Tensor) -> Tensor:
         """Turn ``(n_rows, n_columns, width)`` into ``(n_items, width)``."""
@@ -73,20 +85,20 @@ class Packing:
 
     def merge_heads(self, grid: Tensor) -> Tensor:
         """Undo :meth:`split_heads`."""
-        if not self._is_full:
-            into_grid, out_of_grid = self._move(grid.shape[1])
-            return _Move.apply(grid.flatten(0, 2), out_of_grid, into_grid).view(
-                len(self._cells), -1
-            )
-        return grid.transpose(1, 2).reshape(len(self._cells), -1)
+        if self._is_full:
+            return grid.transpose(1, 2).reshape(self.n_items, -1)
+        into_grid, out_of_grid = self._move(grid.shape[1])
+        return _Move.apply(grid.flatten(0, 2), out_of_grid, into_grid).view(self.n_items, -1)
 
     def _move(self, n_heads: int) -> tuple[Tensor, Tensor]:
         """For each head of each cell its place among the items' heads, and the reverse."""
         if n_heads not in self._moves:
             rows, columns = np.divmod(self._cells[:, None], self.n_columns)
             out_of_grid = ((rows * n_heads + np.arange(n_heads)) * self.n_columns + columns).ravel()
-            into_grid = np.full(self.n_rows * n_heads * self.n_columns, len(out_of_grid))
+            into_grid = np.full(self.n_rows * n_heads * self.n_columns, self.n_items * n_heads)
             into_grid[out_of_grid] = np.arange(len(out_of_grid))
+            spares = np.full(self.n_items * n_heads - len(out_of_grid), len(into_grid))
+            out_of_grid = np.concatenate([out_of_grid, spares])
             self._moves[n_heads] = self._tensor(into_grid), self._tensor(out_of_grid)
         return self._moves[n_heads]
 
@@ -97,6 +109,10 @@ class Packing:
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._device, non_blocking=True)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
 
 
 def _fill_rows(lengths: np.ndarray, n_columns: int) -> np.ndarray:
@@ -123,7 +139,5 @@ class _Move(torch.autograd.Function):
 
 
 def _gather(rows: Tensor, index: Tensor) -> Tensor:
-    """An index one past the end, which only padding has, gives zeros."""
-    if len(index) > len(rows):
-        rows = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
-    return rows.index_select(0, index)
+    """An index one past the end gives zeros."""
+    return torch.cat([rows, rows.new_zeros(1, rows.shape[1])]).index_select(0, index)

@@ -67,24 +67,27 @@ class Clip4CapLoss(Loss):
         self.label_smoothing = label_smoothing
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self._logits(batch, self._remember(batch))
-        losses, is_correct = CrossEntropy.apply(logits, batch.target_ids, self.label_smoothing)
+        losses, is_correct = self._token_losses(batch, self._remember(batch))
         return losses.sum(), is_correct.sum()
 
     def _remember(self, batch: Batch) -> Memory:
-        by_video = Packing(batch.frames_per_video, batch.features.device)
-        frames = self.model.encoder.encode(batch.features, by_video)
+        n_frames = batch.frames_per_video
+        by_video = Packing(n_frames, batch.features.device, int(n_frames.max()), rounds=True)
+        frames = self.model.encoder.encode(by_video.with_spares(batch.features), by_video)
         return self.model.decoder.remember(frames, by_video)
 
-    def _logits(self, batch: Batch, memory: Memory) -> Tensor:
-        device = batch.features.device
-        states, _ = self.model.decoder.decode(
-            batch.input_ids,
-            Packing(batch.tokens_per_caption, device, shares_rows=True),
-            Packing(batch.tokens_per_video, device),
-            memory,
-            History(),
+    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+        device, n_tokens = batch.features.device, len(batch.target_ids)
+        by_caption = Packing(batch.tokens_per_caption, device, shares_rows=True, rounds=True)
+        by_video = Packing(batch.tokens_per_video, device, rounds=True)
+        input_ids, target_ids = map(by_caption.with_spares, (batch.input_ids, batch.target_ids))
+        states, _ = self.model.decoder.decode(input_ids, by_caption, by_video, memory, History())
+        losses, is_correct = CrossEntropy.apply(
+            self._logits(states), target_ids, self.label_smoothing
         )
+        return losses[:n_tokens], is_correct[:n_tokens]
+
+    def _logits(self, states: Tensor) -> Tensor:
         return self.model.generator.logits(states)
 
 

@@ -19,7 +19,7 @@ from onmt_clip4cap.metrics.reward import Reward
 from onmt_clip4cap.model.decoder import Memory
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Batch
-from onmt_clip4cap.training.losses import Clip4CapLoss, CrossEntropy
+from onmt_clip4cap.training.losses import Clip4CapLoss
 from onmt_clip4cap.training.shards import Corpus
 
 logger = logging.getLogger(__name__)
@@ -65,17 +65,19 @@ class SelfCriticalLoss(Clip4CapLoss):
         advantages = (rewards - of_the_others).flatten()
 
         batch = batch.with_captions(samples, self._vocabulary.start_id)
-        losses, _ = CrossEntropy.apply(self._sampled_logits(batch, memory), batch.target_ids, 0)
+        losses, _ = self._token_losses(batch, memory)
         scale = advantages.repeat_interleave(batch.tokens_per_caption).to(losses)
         total_reward = rewards.mean(dim=1).sum().to(losses.device)
         return (scale * losses).sum() / self._n_samples, total_reward
 
-    def _sampled_logits(self, batch: Batch, memory: Memory) -> Tensor:
-        """Return the logits of the distribution that the samples came from.
+    def _logits(self, states: Tensor) -> Tensor:
+        """In training, give the logits of the distribution that the samples came from.
 
         Under any other, the model escapes blame for bad samples by favouring tokens never drawn.
         """
-        logits = self._logits(batch, memory)
+        logits = super()._logits(states)
+        if not self.training:
+            return logits
         banned = logits.new_zeros(logits.shape[1])
         banned[self._vocabulary.not_words] = -torch.inf
         return banned.add(logits, alpha=1 / TEMPERATURE)

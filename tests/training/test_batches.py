@@ -56,6 +56,8 @@ def test_a_packed_batch_has_the_loss_of_its_captions_taken_alone(examples, capti
         expected -= model.generator(states).gather(2, ids[1:]).sum()
     total, _ = Clip4CapLoss(model, 0)(examples.batch(np.array(captions), group))
     torch.testing.assert_close(total, expected)
+    gradients = [torch.autograd.grad(x, list(model.parameters())) for x in (total, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
