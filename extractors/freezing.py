@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from onmt_clip4cap.devices import has_int8, has_onednn
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors import linears
 from onmt_clip4cap.extractors.backbones import Backbone, normalise
@@ -28,23 +29,17 @@ def freeze(
         vit = ViT(backbone.design, weights, torch.float32, _int8_kind)
         vit(_calibration_pixels(backbone.framing.size))
     else:
-        kind = linears.PackedLinear if _has_onednn(device) else linears.PlainLinear
+        kind = linears.PackedLinear if has_onednn(device) else linears.PlainLinear
         vit = ViT(backbone.design, weights, dtype, lambda _: kind)
     mean, std = backbone.mean, backbone.std  # and nothing that keeps the loaded weights in memory
     return lambda frames: vit(normalise(frames.to(device), mean, std)), name
-
-
-def _has_onednn(device: torch.device) -> bool:
-    is_x86 = device.type == "cpu" and torch.cpu._is_avx2_supported()
-    return is_x86 and torch.backends.mkldnn.is_available()
 
 
 def _chooses_int8(
     backbone: Backbone, device: torch.device, dtype: torch.dtype, precision: str
 ) -> bool:
     # How far 8 bits move the features depends on the model, and is known for this one.
-    suits = backbone.name == DEFAULT_BACKBONE and _has_onednn(device)
-    suits = suits and torch.cpu._is_vnni_supported()
+    suits = backbone.name == DEFAULT_BACKBONE and has_int8(device)
     if precision == "int8" and not suits:
         raise InputError(
             f"--precision int8 needs {DEFAULT_BACKBONE}, tuned or not, on a processor with "
