@@ -99,6 +99,26 @@ def test_the_msrvtt_recipe(small):
     assert all(x in column for x, *column in zip(voted.values(), *candidates, strict=True))
 
 
+@pytest.mark.slow
+def test_the_quality_recipe_leaves_a_model_its_options_and_a_table(tiny_clip):
+    shell(f"clip4cap extract MSRVTT_Videos -o lite/features --backbone {tiny_clip}")
+    Path("short.conf").write_text(
+        "cross_entropy=(-rnn_size 32 -train_steps 40 -learning_rate 0.005)\n"
+        "self_critical=(-train_steps 4 -save_checkpoint_steps 2)\n"
+    )
+    command = f"{RECIPES}/benchmarks/quality.sh msrvtt_data lite w --setting short.conf --models 2"
+    table = shell(command).stdout
+    assert len(re.findall(r"^(self-critical|ensemble) +\d.* to ", table, re.MULTILINE)) == 4
+    options = "-data_type vec -src_dir lite/features -src w/lists/test.videos -output out.txt"
+    shell(f"onmt_translate {options} -model w/best.pt $(cat w/best.options)")
+    assert lines("out.txt") == lines("w/test/self-critical.txt")
+
+    for name in ("model.pt", "model_step_4.pt"):  # as if it had been killed after step 2
+        Path("w/self-critical-1", name).unlink()
+    resumed = shell(f"{command} --stage 2 --stop-stage 2 && cat w/self-critical-1/log").stdout
+    assert [resumed.count(f"model_step_{step}.pt") for step in (2, 4)] == [1, 2]
+
+
 def test_weak_models_leave_the_shortlist():
     for name, score in {"a": 0.46, "b": 0.3, "c": 0.5, "d": 0.48}.items():
         Path(name).mkdir()
