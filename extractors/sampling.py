@@ -28,6 +28,11 @@ def first_of_each_interval(frame_seconds: np.ndarray, frames_per_second: float) 
     return np.unique(intervals, return_index=True)[1]
 
 
+def thinned(frames: np.ndarray, max_frames: int) -> np.ndarray:
+    """Return the frames that :func:`thin_evenly` picks, with no copy if that is all of them."""
+    return frames[thin_evenly(len(frames), max_frames)] if 0 < max_frames < len(frames) else frames
+
+
 def interval_of(elapsed_seconds: np.ndarray | float, frames_per_second: float) -> Any:
     """Return the number of the interval in which each time falls."""
     return np.floor((elapsed_seconds + TIMESTAMP_SLACK_SECONDS) * frames_per_second)

@@ -1,10 +1,16 @@
 """The paths that only a GPU takes."""
 
+import json
+from pathlib import Path
+
+import av
+import numpy as np
 import pytest
 import torch
 from toy import STOCK_RNN, STOCK_TRANSFORMER, TINY, lines, onmt, shell, translate, weights
 
 from onmt_clip4cap.cli.main import main
+from onmt_clip4cap.features import read_features
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
@@ -66,3 +72,53 @@ def test_stops_chooses_the_cpus_steps():
         main(["stops", *checkpoints, *options.split(), "--device", device, "-o", device])
     on_cpu, on_gpu = ([x.split(",")[:2] for x in lines(f"{d}/stops.csv")] for d in ("cpu", "cuda"))
     assert on_gpu == on_cpu
+
+
+@pytest.fixture
+def colours():
+    """Write videos of one colour each, without the ffmpeg program, and their captions."""
+    values = {
+        "red": (230, 20, 20),
+        "green": (20, 200, 20),
+        "blue": (20, 20, 230),
+        "grey": (99,) * 3,
+    }
+    Path("videos").mkdir()
+    for name, value in values.items():
+        picture = av.VideoFrame.from_ndarray(np.full((32, 32, 3), value, np.uint8), format="rgb24")
+        with av.open(f"videos/{name}.mp4", "w") as output:
+            stream = output.add_stream("mpeg4", rate=1, width=32, height=32)
+            for second in range(4):
+                picture.pts = second
+                output.mux(stream.encode(picture))
+            output.mux(stream.encode(None))
+    Path("colours.csv").write_text("video,caption\n" + "".join(f"{x},{x}\n" for x in values))
+    return list(values)
+
+
+def test_matching_learns_and_its_features_are_the_cpus(colours, tiny_clip, capsys):
+    data = "--videos videos --captions colours.csv"
+    options = "--epochs 40 --batch-size 4 --learning-rate 0.001"
+    main(f"vtm train {data} -o vtm --backbone {tiny_clip} {options}".split())
+    capsys.readouterr()
+    main(f"vtm eval {data} --vtm vtm/best.pt --json --allow-tuned-videos".split())
+    assert json.loads(capsys.readouterr().out)["text_to_video"]["R@1"] == 100
+
+    for device, precision in [("cpu", "fp32"), ("cuda", "auto")]:
+        options = f"--vtm vtm/best.pt --device {device} --precision {precision}"
+        main(f"extract videos -o {device} {options}".split())
+    for name in colours:
+        pair = (torch.from_numpy(read_features(f"{x}/{name}.npy")) for x in ("cpu", "cuda"))
+        assert torch.cosine_similarity(*pair).min() > 0.998
+
+
+def test_caption_goes_from_video_files_to_sentences(colours, tiny_clip, capsys):
+    main(f"extract videos -o seen --backbone {tiny_clip}".split())
+    Path("names.txt").write_text("\n".join(colours * 4))
+    lists = "-src_dir seen -train_src names.txt -train_tgt names.txt"
+    onmt("preprocess", f"-data_type vec {lists} -save_data colours")
+    onmt("train", f"-data colours {TINY} -learning_rate 0.005 -gpu_ranks 0")
+    capsys.readouterr()
+    files = [f"videos/{name}.mp4" for name in colours]
+    main(["caption", "model_step_300.pt", *files, "--backbone", tiny_clip])
+    assert capsys.readouterr().out.split()[1::2] == colours

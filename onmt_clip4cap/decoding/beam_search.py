@@ -57,7 +57,8 @@ class BeamSearch:
         """Keep each video's ``beam_size`` best extensions by one token."""
         best_of_beam, token_ids = top_tokens(log_probabilities, self.beam_size)  # no other can win
         n_tokens = token_ids.shape[1]
-        candidates = best_of_beam.new_full((n_videos, self.beam_size, n_tokens), -torch.inf)
+        shape = (n_videos, self.beam_size, n_tokens)
+        candidates = beams.log_probabilities.new_full(shape, -torch.inf)
         candidates[beams.videos, beams.ranks] = beams.log_probabilities[:, None] + best_of_beam
         totals, choices = candidates.flatten(1).topk(self.beam_size)
         videos, ranks = totals.isfinite().nonzero(as_tuple=True)

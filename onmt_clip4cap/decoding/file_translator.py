@@ -20,6 +20,7 @@ from onmt_clip4cap.decoding.translator import (
     BATCH_SIZE,
     LENGTH_PENALTY,
     CaptionTranslator,
+    batch_size_for,
     is_all_clip4cap,
 )
 from onmt_clip4cap.devices import choose_device, choose_search_dtype
@@ -45,7 +46,7 @@ class FileTranslator(CaptionTranslator):
         device = choose_device(f"cuda:{opt.gpu}" if opt.gpu >= 0 else "cpu")
         loaded = load_ensemble(opt.models, device, opt.avg_raw_probs)
         if is_all_clip4cap(loaded.model):
-            _apply_clip4cap_defaults(opt)
+            _apply_clip4cap_defaults(opt, device)
         scorer = GNMTGlobalScorer.from_opt(opt)
         with host_checks():
             self = cls.from_opt(loaded.model, loaded.fields, opt, loaded.opt, scorer, **kwargs)
@@ -170,10 +171,10 @@ def translate(opt: Namespace) -> None:
         output.write(captions.getvalue().encode())
 
 
-def _apply_clip4cap_defaults(opt: Namespace) -> None:
+def _apply_clip4cap_defaults(opt: Namespace, device: torch.device) -> None:
     unset = unset_options(opt)
     if "batch_size" in unset:
-        opt.batch_size = BATCH_SIZE
+        opt.batch_size = batch_size_for(device)
     if "length_penalty" in unset:
         opt.length_penalty = LENGTH_PENALTY
     if "alpha" in unset and opt.length_penalty == LENGTH_PENALTY:

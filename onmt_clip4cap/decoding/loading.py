@@ -15,7 +15,7 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.consensus import Consensus
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.sampling import thin_evenly
+from onmt_clip4cap.extractors.sampling import thinned
 from onmt_clip4cap.feature_lists import check_same_origin, common_manifest, video_id
 from onmt_clip4cap.features import Manifest, read_features
 from onmt_clip4cap.files import PathLike
@@ -68,7 +68,7 @@ class LoadedModel:
                 f"{path} has {features.shape[1]}-d features but {self.source} expects "
                 f"{self.opt.feat_vec_size}; extract them with the image model used in training"
             )
-        return torch.from_numpy(features[thin_evenly(len(features), self.opt.max_frames)])
+        return torch.from_numpy(thinned(features, self.opt.max_frames))
 
 
 def load_model(path: PathLike, device: torch.device) -> LoadedModel:

@@ -54,7 +54,8 @@ class Sampler:
         token_ids = None
         if self.top_k > 0:
             log_probabilities, token_ids = top_tokens(log_probabilities, self.top_k)
-        passed = (log_probabilities / self.temperature).softmax(dim=1).cumsum(dim=1)[prefixes]
+        probabilities = (log_probabilities.float() / self.temperature).softmax(dim=1)
+        passed = probabilities.cumsum(dim=1)[prefixes]
         # 1 - draw is never 0, so a token of probability 0 is never taken.
         places = torch.searchsorted(passed, (1 - draws[:, None]) * passed[:, -1:])[:, 0]
         return places if token_ids is None else token_ids[prefixes, places]

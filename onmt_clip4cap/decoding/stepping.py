@@ -103,12 +103,14 @@ class Stepper:
             self._models, self._memories, self._histories, strict=True
         ):
             states, _ = model.decoder.decode(token_ids, by_caption, by_video, memory, history)
-            each.append(model.generator(states))
+            # 16 bits will do: they lose less of a likely token's result than of its logit.
+            each.append(model.generator.logits(states).log_softmax(dim=1))
         if len(each) == 1:
             return each[0]
+        stacked = torch.stack(each).float()
         if self._mean_of_probabilities:
-            return torch.stack(each).logsumexp(dim=0) - math.log(len(each))
-        return torch.stack(each).mean(dim=0)
+            return stacked.logsumexp(dim=0) - math.log(len(each))
+        return stacked.mean(dim=0)
 
     def keep(self, captions: Tensor) -> None:
         """Go on with these captions, which may repeat but must stay in the order of videos."""

@@ -22,10 +22,14 @@ from onmt_clip4cap.model.decoder import Clip4CapDecoder
 from onmt_clip4cap.model.freezing import freeze
 from onmt_clip4cap.model.vocabulary import Vocabulary
 
-BATCH_SIZE = 128  # videos
-SAMPLES_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+BATCH_SIZE, GPU_BATCH_SIZE = 128, 1024  # videos
+SAMPLES_FOR_A_VIDEO = 16  # that batch size, times this, is how many consensus draws at once
 # For clip4cap models. Without a penalty, beam search favours captions that say too little.
 LENGTH_PENALTY, ALPHA = "wu", 1.0
+
+
+def batch_size_for(device: torch.device) -> int:
+    return BATCH_SIZE if device.type == "cpu" else GPU_BATCH_SIZE
 
 
 def members_of(model: NMTModel) -> list[NMTModel]:
@@ -51,7 +55,7 @@ class CaptionTranslator(Translator):
         self.members = members_of(model)
         ours = [x.decoder for x in self.members if isinstance(x.decoder, Clip4CapDecoder)]
         self.is_clip4cap = is_all_clip4cap(model)
-        self.dtype = torch.float32
+        self.device, self.dtype = next(model.parameters()).device, torch.float32
         self._frozen: dict[torch.dtype, list[NMTModel]] = {}
         self.max_tokens = min((x.positions.table.num_embeddings for x in ours), default=None)
         self.max_length: int = min(self.max_length, self.max_tokens or self.max_length)
@@ -80,10 +84,11 @@ class CaptionTranslator(Translator):
 
     def best_captions(self, videos: Sequence[Tensor]) -> list[str]:
         """Return one plain-text caption for each ``(n_frames, dim)`` video."""
+        size = batch_size_for(self.device) if self.is_clip4cap else BATCH_SIZE
         return [
             self.vocabulary.decode(hypotheses[0].token_ids)
-            for first in range(0, len(videos), BATCH_SIZE)
-            for hypotheses in self.search(videos[first : first + BATCH_SIZE])[0]
+            for first in range(0, len(videos), size)
+            for hypotheses in self.search(videos[first : first + size])[0]
         ]
 
     def search(
@@ -93,7 +98,7 @@ class CaptionTranslator(Translator):
         with_attention: bool = False,
     ) -> tuple[list[list[Hypothesis]], list[float]]:
         """Return each video's ``n_best`` hypotheses, and each target's log-probability."""
-        device = next(self.model.parameters()).device
+        device = self.device
         needs_host = (
             not self.is_clip4cap
             or targets
@@ -105,7 +110,7 @@ class CaptionTranslator(Translator):
         )
         with torch.no_grad(), mixed_precision(device, self.dtype):
             if self.consensus:
-                return self._agree(videos, self.consensus, device), []
+                return self._agree(videos, self.consensus), []
             if needs_host:
                 return self.host_search([x.to(device) for x in videos], targets, with_attention)
             return self._beam_search()(self._stepper(videos)), []
@@ -119,14 +124,12 @@ class CaptionTranslator(Translator):
     def _tokens(self) -> Tokens:
         return Tokens.of(self.vocabulary, self.min_length, self.max_length)
 
-    def _agree(
-        self, videos: Sequence[Tensor], consensus: Consensus, device: torch.device
-    ) -> list[list[Hypothesis]]:
+    def _agree(self, videos: Sequence[Tensor], consensus: Consensus) -> list[list[Hypothesis]]:
         if not self.is_clip4cap:
             raise InputError("consensus needs models of the clip4cap type")
         sampler = Sampler(self._tokens(), consensus.top_k, consensus.temperature)
-        draws = consensus.draws(self.max_length).to(device)
-        size = SAMPLES_AT_ONCE.get(device.type, SAMPLES_AT_ONCE["cpu"]) // consensus.n_samples
+        draws = consensus.draws(self.max_length).to(self.device)
+        size = batch_size_for(self.device) * SAMPLES_FOR_A_VIDEO // consensus.n_samples
         ranked = []
         for some in (videos[first : first + size] for first in range(0, len(videos), size)):
             samples = sampler(self._stepper(some), draws.expand(len(some), -1, -1))

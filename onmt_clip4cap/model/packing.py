@@ -1,11 +1,12 @@
 """Sequences of unequal length, stored without padding."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 class Packing:
@@ -93,13 +94,18 @@ class Packing:
     def _move(self, n_heads: int) -> tuple[Tensor, Tensor]:
         """For each head of each cell its place among the items' heads, and the reverse."""
         if n_heads not in self._moves:
-            rows, columns = np.divmod(self._cells[:, None], self.n_columns)
-            out_of_grid = ((rows * n_heads + np.arange(n_heads)) * self.n_columns + columns).ravel()
-            into_grid = np.full(self.n_rows * n_heads * self.n_columns, self.n_items * n_heads)
-            into_grid[out_of_grid] = np.arange(len(out_of_grid))
-            spares = np.full(self.n_items * n_heads - len(out_of_grid), len(into_grid))
-            out_of_grid = np.concatenate([out_of_grid, spares])
-            self._moves[n_heads] = self._tensor(into_grid), self._tensor(out_of_grid)
+            arange = partial(torch.arange, device=self._device)
+            n_places, n_parts = self.n_rows * n_heads * self.n_columns, self.n_items * n_heads
+            cells = self._tensor(self._cells)[:, None]
+            heads = cells // self.n_columns * n_heads + arange(n_heads)
+            places = (heads * self.n_columns + cells % self.n_columns).flatten()
+            into_grid = places.new_full((n_places,), n_parts).scatter_(
+                0, places, arange(len(places))
+            )
+            self._moves[n_heads] = (
+                into_grid,
+                pad(places, (0, n_parts - len(places)), value=n_places),
+            )
         return self._moves[n_heads]
 
     def _grid(self, values: np.ndarray, padding: int) -> Tensor:

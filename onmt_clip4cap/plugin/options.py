@@ -110,7 +110,7 @@ def add_train_options(parser: ArgumentParser) -> None:
 
 
 def add_translate_options(parser: ArgumentParser) -> None:
-    defaults = "clip4cap models default to -length_penalty wu -alpha 1 -batch_size 128."
+    defaults = "clip4cap models default to -length_penalty wu -alpha 1, and a larger batch."
     group = parser.add_argument_group(TITLE, defaults)
     _add(
         group,

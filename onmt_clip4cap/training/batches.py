@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onmt_clip4cap.extractors.sampling import thin_evenly
+from onmt_clip4cap.extractors.sampling import thin_evenly, thinned
 from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.shards import Corpus
@@ -51,7 +51,7 @@ class Examples:
         model_opt: Namespace,
         device: torch.device,
     ):
-        videos = [video[thin_evenly(len(video), model_opt.max_frames)] for video in corpus.features]
+        videos = [thinned(video, model_opt.max_frames) for video in corpus.features]
         self.video_of_caption = corpus.video_of_caption
         self.frames_per_video = np.array([len(video) for video in videos])
         self._features = torch.from_numpy(np.concatenate(videos))

@@ -60,6 +60,8 @@ def _build_trainer(
     corpora = [_load_training_corpus(opt.data, corpus_id) for corpus_id in opt.data_ids]
     corpus, valid = join_corpora(corpora, opt.data), load_corpus(opt.data, "valid")
     _check_corpora(settings, corpus, valid, checkpoint)
+    references = corpus.captions_by_video()
+    word_weights = _word_weights(references)  # before the features are copied: both take room
     if opt.scst:
         corpora = list(map(one_caption_a_video, corpora))
     plan = _plan_batches(opt, corpora, vocabulary, device, process)
@@ -80,7 +82,6 @@ def _build_trainer(
         translator = partial(CaptionTranslator.with_defaults, model, fields, dtype)
         scoring = CaptionScoring(translator, scorer, valid.video_ids, examples)
 
-    references = corpus.captions_by_video()
     loss = (
         SelfCriticalLoss(model, vocabulary, references, opt.captions_per_video)
         if opt.scst
@@ -90,7 +91,7 @@ def _build_trainer(
         opt,
         fields,
         corpus.manifest,
-        _word_weights(references),
+        word_weights,
         model,
         loss,
         plan,

@@ -18,7 +18,7 @@ TRANSFORMER = (
     "-normalization tokens -param_init 0 -param_init_glorot"
 )
 # Models trained for a few steps end their captions anywhere, so both write one of the usual length.
-SEARCH = "-beam_size 5 -batch_size 128 -min_length 10 -max_length 10 -report_time"
+SEARCH = "-beam_size 5 -min_length 10 -max_length 10 -report_time"
 
 
 def time_preprocess(task: Task) -> Iterator[Row]:
@@ -113,7 +113,7 @@ class Models:
         task, output = self.task, self.task.folder / "captions.txt"
         model = task.folder / f"{side}_{self.width}_step_{self.n_steps}.pt"
         files = task.translate_options(model, task.first_videos("test", n_videos), output)
-        options += f" {SEARCH} -gpu {0 if self.on_gpu else -1}"
+        options += f" {SEARCH} " + ("-gpu 0 -batch_size 1024" if self.on_gpu else "-batch_size 128")
         env = STOCK if side == "stock" else {}
         return run(
             "onmt_translate", *files, *options.split(), env=env
@@ -130,10 +130,12 @@ def _memory(stock: Finished, ours: Finished) -> str:
 
 def rows(args: argparse.Namespace) -> Iterator[Row]:
     task = Task.make(args.annotations, args.work)
-    yield from time_preprocess(task)
+    if not args.reuse:
+        yield from time_preprocess(task)
     for width in args.widths:
         models = Models(task, width, args.batch_size, args.steps, args.device == "cuda")
-        yield from models.time_train(args.precisions, args.stock_options)
+        if not args.reuse:
+            yield from models.time_train(args.precisions, args.stock_options)
         for n_videos in args.videos:
             yield from models.time_translate(args.precisions, n_videos)
 
@@ -149,6 +151,7 @@ def main() -> None:
     add("--batch-size", type=int, default=128, help="in training (%(default)s)")
     add("--steps", type=int, default=15, help=f"of which {WARM_UP_STEPS} warm up (%(default)s)")
     add("--videos", nargs="+", type=int, default=[2990], help="how many to caption (%(default)s)")
+    add("--reuse", action="store_true", help="only caption, with an earlier run's models")
     add("--stock-options", default="", help="more for stock training, such as '-model_dtype fp16'")
     print_rows(rows(parser.parse_args()))
 

@@ -14,7 +14,7 @@ source "$here/../stages.sh"
 
 models=1 setting=''
 cross_entropy=(-rnn_size 256 -train_steps 2500)
-self_critical=(-train_steps 900)
+self_critical=(-train_steps 2000)
 best_search=(-beam_size 5)
 consensus=(-consensus 64)
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 from zlib import crc32
 
@@ -50,10 +51,10 @@ class Task:
         ]
 
     def first_videos(self, split: str, n_videos: int) -> Path:
-        """Write a shorter list."""
+        """Write a list of this length, starting over if the split runs out."""
         path = self.folder / f"{split}.{n_videos}.videos"
         names = (self.folder / f"{split}.videos").read_text().splitlines(keepends=True)
-        path.write_text("".join(names[:n_videos]))
+        path.write_text("".join(islice(cycle(names), n_videos)))
         return path
 
 

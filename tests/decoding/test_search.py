@@ -89,7 +89,7 @@ def test_a_frozen_model_gives_the_models_distribution_and_leaves_it_alone(dtype,
 
     expected = first_step(model, torch.float32)
     actual = first_step(freeze(model, dtype), dtype)
-    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+    torch.testing.assert_close(actual.float(), expected, atol=tolerance, rtol=0)
     assert first_step(model, torch.float32).equal(expected)
 
 
