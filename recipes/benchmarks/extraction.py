@@ -86,8 +86,9 @@ class Bench:
         _, inside = self.job("extract_ours", videos=videos, folder=again)
         _, found = self.job("compare", videos=videos, folders=[theirs, ours], captions=captions)
         mean, worst, recalls = found["mean"], found["worst"], found["recalls"]
-        agrees = mean >= MIN_MEAN_COSINE and worst >= MIN_COSINE
+        agrees = mean >= MIN_MEAN_COSINE and found["worst_on_same_frames"] >= MIN_COSINE
         note = f"{found['n_frames']} frames, cosine mean {mean:.4f}, worst {worst:.4f}"
+        note += f" ({found['worst_on_same_frames']:.4f} when resized alike)"
         if recalls:
             note += f"; R@1 {recalls[1]:.1f}, baseline {recalls[0]:.1f}"
             agrees &= abs(recalls[1] - recalls[0]) <= MAX_RECALL_GAP

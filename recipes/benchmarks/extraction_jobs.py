@@ -19,6 +19,7 @@ from onmt_clip4cap.extractors.sampling import thin_evenly
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware, Sampling
 
 ARCHITECTURE, WEIGHTS = DEFAULT_BACKBONE.split("/")
+N_RECHECKED = 10  # videos
 GFLOP_A_FRAME = 8.2  # of the whole tower's 8.8, once the last block serves the class token alone
 GROUP_FRAMES = 250  # from one key frame to the next: x264's default
 
@@ -116,15 +117,31 @@ class Jobs:
 
         ids = [Path(video).stem for video in videos]
         sides = [[read_features(f"{folder}/{id_}.npy") for id_ in ids] for folder in folders]
-        theirs, ours = (np.concatenate(side).astype(float) for side in sides)
-        cosines = (theirs * ours).sum(1) / np.linalg.norm([theirs, ours], axis=2).prod(0)
+        by_video = list(map(cosines_of, *sides))
+        cosines = np.concatenate(by_video)
+        furthest = np.argsort([x.min() for x in by_video])[:N_RECHECKED]
         recalls = self._recalls(ids, sides, captions) if captions else []
         return {
-            "n_frames": len(ours),
+            "n_frames": len(cosines),
             "mean": cosines.mean(),
             "worst": cosines.min(),
+            "worst_on_same_frames": self._recheck({videos[i]: sides[1][i] for i in furthest}),
             "recalls": recalls,
         }
+
+    def _recheck(self, features: dict[str, np.ndarray]) -> float:
+        """Give the worst cosine to open_clip on our own frames, which Pillow has not resized."""
+        import torch
+        from PIL import Image
+
+        (clip, preprocess, device), decoder = self._open_clip(), self._encoder().decoder
+        worst = 1.0
+        for video, ours in features.items():
+            pixels = torch.stack([preprocess(Image.fromarray(x)) for x in decoder.frames(video)])
+            with torch.inference_mode():
+                theirs = clip.encode_image(pixels.to(device)).cpu().numpy()
+            worst = min(worst, cosines_of(theirs, ours).min())
+        return worst
 
     def _recalls(self, ids: list[str], sides: list[list[np.ndarray]], file: str) -> list[float]:
         """Give each side's text-to-video R@1, for the same captions' vectors."""
@@ -163,6 +180,11 @@ class Jobs:
         if self.vtm:
             clip.load_state_dict(torch.load(self.vtm, weights_only=True)["state_dict"])
         return clip.eval(), preprocess, device
+
+
+def cosines_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    pair = np.array([first, second], dtype=float)
+    return pair.prod(0).sum(1) / np.linalg.norm(pair, axis=2).prod(0)
 
 
 def read_pictures(path: Path) -> Iterator[Any]:

@@ -116,4 +116,4 @@ def test_the_benchmark_runs_and_both_sides_agree():
     command = [sys.executable, script, *JSON_FILES, "--refs", "refs.csv", "--repeats", "1"]
     table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "score, 2 videos" in table
-    assert "vote, 3 systems, first 2 videos" in table
+    assert "vote, 3 systems, 2 videos" in table
