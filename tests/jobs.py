@@ -55,5 +55,6 @@ def _run(arguments, environment, log, max_file_bytes):
     resource.setrlimit(resource.RLIMIT_FSIZE, (max_file_bytes, resource.RLIM_INFINITY))
     try:
         main()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # what follows is multiprocessing's clean-up
     finally:  # so that the last message fits into the log
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
