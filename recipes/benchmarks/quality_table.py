@@ -3,18 +3,20 @@
 import argparse
 from pathlib import Path
 
-from onmt_clip4cap.corpora.annotations import read_references
+from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import reported_by
 from onmt_clip4cap.files import read_lines
 from onmt_clip4cap.metrics.bootstrap import Bootstrap
 from onmt_clip4cap.metrics.reward import dangling_share
+from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 
 
 def print_table(work: Path, split: str, rows: list[str]) -> None:
-    videos = [x.removesuffix(".npy") for x in read_lines(work / "lists" / f"{split}.videos")]
-    references = read_references(work / "lists" / f"{split}.refs.json")
-    scorer = Scorer({video: references[video] for video in videos}, ["bleu", "cider"])
+    video_list = work / "lists" / f"{split}.videos"
+    videos = read_video_ids(video_list)
+    references = references_of(videos, video_list, work / "lists" / f"{split}.refs.json")
+    scorer = Scorer(references, ["bleu", "cider"])
     captions = {row: read_lines(work / split / f"{row}.txt") for row in rows}
     bootstrap = Bootstrap(
         {row: scorer.score(dict(zip(videos, captions[row], strict=True))) for row in rows}
