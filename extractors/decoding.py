@@ -15,7 +15,7 @@ from onmt_clip4cap.extractors.probing import INDEXED_CONTAINERS, Video, probe
 from onmt_clip4cap.extractors.programs import PROGRESS, VideoError, borrowed_worker
 from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Framing, Sampling
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 MAX_REORDERING = 16  # H.264 and H.265 store a frame at most this far from where it is shown
 

@@ -18,7 +18,7 @@ from onmt_clip4cap.extractors.read_ahead import decode_ahead
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Manifest, Weights
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 BATCH_FRAMES_CPU = 32
 BATCH_FRAMES_GPU = 256

@@ -16,8 +16,8 @@ from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.video_files import find_videos, fingerprint
 from onmt_clip4cap.features import read_source, record_manifest, write_features
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.processes import Process
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from onmt_clip4cap.extractors.probing import probe
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
 from onmt_clip4cap.extractors.settings import Sampling
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 SCENES = "scenes"
 SHORTEST_LENGTH_SECONDS = 0.1

@@ -3,20 +3,15 @@
 import hashlib
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
 
 logger = logging.getLogger(__name__)
 
-EXTENSIONS = re.compile(
-    r"\.(3g2|3gp|apng|asf|avi|divx|dv|f4v|flv|gif|h264|h265|hevc|ivf|m2ts|m2v|m4v|mkv|mov|mp4|mpeg"
-    r"|mpg|mts|mxf|nut|ogg|ogv|qt|rm|rmvb|ts|vob|webm|wmv|y4m)",
-    re.IGNORECASE,
-)
 FINGERPRINT_BLOCKS = 16
 FINGERPRINT_BLOCK_BYTES = 1 << 16
 
@@ -43,10 +38,10 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
 def videos_in(folder: Path) -> list[Path]:
     """List the videos anywhere in a folder."""
     files = list(_visible_files(folder, ancestors=frozenset()))
-    videos = [path for path in files if EXTENSIONS.fullmatch(path.suffix)]
+    videos = [path for path in files if VIDEO_EXTENSIONS.fullmatch(path.suffix)]
     if not videos:
         raise InputError(f"{folder} holds no file with a video's extension, such as .mp4")
-    if others := [path.name for path in files if not EXTENSIONS.fullmatch(path.suffix)]:
+    if others := [path.name for path in files if not VIDEO_EXTENSIONS.fullmatch(path.suffix)]:
         logger.info("Not taken for videos in %s: %s", folder, listed(others, limit=3))
     return videos
 

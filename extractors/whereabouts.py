@@ -10,7 +10,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from onmt_clip4cap.files import PathLike, written_aside
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import written_aside
 
 
 def remember_tuned(digest: str, path: PathLike) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.features import Manifest, read_manifest
-from onmt_clip4cap.files import PathLike, read_text, split_lines
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_text, split_lines
 
 logger = logging.getLogger(__name__)
 

@@ -10,13 +10,10 @@ import numpy as np
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.settings import Sampling
-from onmt_clip4cap.files import (
-    PathLike,
-    check_format_version,
-    read_bytes,
-    write_text,
-    written_aside,
-)
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_bytes
+from onmt_clip4cap.storage.versions import check_format_version
+from onmt_clip4cap.storage.writing import write_text, written_aside
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"

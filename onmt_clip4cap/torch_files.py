@@ -12,9 +12,10 @@ import safetensors.torch
 import torch
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, written_aside
 from onmt_clip4cap.memory_cap import memory_cap
 from onmt_clip4cap.old_torch_files import is_old_container, load_old_container
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import written_aside
 
 MAX_SHARING = 16  # tied weights use their bytes several times over
 
@@ -70,7 +71,7 @@ def torch_bytes(content: object) -> bytes:
 
 def save_torch_file(content: object, path: PathLike) -> None:
     """Save like ``torch.save``, whole or not at all."""
-    with written_aside(path) as stream:
+    with written_aside(path, synced=True) as stream:
         try:
             torch.save(content, stream)
         except RuntimeError as error:

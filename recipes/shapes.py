@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile
 import ffmpeg
 from PIL import Image, ImageDraw
 
-from onmt_clip4cap.files import write_text, written_aside
+from onmt_clip4cap.storage.writing import write_text, written_aside
 
 SIZE, N_FRAMES, FRAMES_PER_SECOND = 224, 12, 4
 COLOURS = {"red": "#e02020", "green": "#20b030", "blue": "#2050f0", "yellow": "#f0e020"}

@@ -62,7 +62,7 @@ begin_stage() { ((stage <= $1 && $1 <= stop_stage)) && log "Stage $1: $2"; }
 save_output() {
   local output
   output=$("${@:2}")
-  python -c 'import sys, onmt_clip4cap.files as files
+  python -c 'import sys, onmt_clip4cap.storage.writing as files
 files.write_text(sys.argv[1], sys.stdin.read())' "$1" <<< "$output"
 }
 

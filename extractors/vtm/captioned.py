@@ -9,7 +9,7 @@ from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

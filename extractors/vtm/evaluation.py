@@ -18,7 +18,7 @@ from onmt_clip4cap.extractors.vtm.retrieval import Retrieval, score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Weights
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

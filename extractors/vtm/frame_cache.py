@@ -12,8 +12,8 @@ from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
 from onmt_clip4cap.extractors.read_ahead import decode_ahead
 from onmt_clip4cap.extractors.video_files import fingerprint
-from onmt_clip4cap.files import written_aside
 from onmt_clip4cap.processes import Process
+from onmt_clip4cap.storage.writing import written_aside
 
 
 class FrameCache:

@@ -13,7 +13,7 @@ from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.backbones import Backbone
 from onmt_clip4cap.extractors.vtm.updates import Updater
 from onmt_clip4cap.extractors.vtm.weights import describe_tuned, read_tuned
-from onmt_clip4cap.files import write_text
+from onmt_clip4cap.storage.writing import write_text
 from onmt_clip4cap.torch_files import save_torch_file
 
 BEST_NAME = "best.pt"

@@ -33,8 +33,8 @@ from onmt_clip4cap.extractors.vtm.settings import (
 )
 from onmt_clip4cap.extractors.vtm.updates import Updater, rate_factor
 from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.processes import Process, process_group
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

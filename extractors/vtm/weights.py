@@ -19,7 +19,8 @@ from onmt_clip4cap.extractors.backbones import (
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
 from onmt_clip4cap.extractors.whereabouts import remember_tuned
 from onmt_clip4cap.features import Weights
-from onmt_clip4cap.files import PathLike, check_format_version
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import load_torch_file
 
 FORMAT_VERSION = 1

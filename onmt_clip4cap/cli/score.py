@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from onmt_clip4cap.files import write_text
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS, printed_name
+from onmt_clip4cap.storage.writing import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +35,11 @@ def add_metrics_option(parser: argparse.ArgumentParser, default: tuple[str, ...]
 
 
 def run(args: argparse.Namespace) -> None:
-    from onmt_clip4cap.files import check_is_no_input
     from onmt_clip4cap.metrics.score_files import score_file
+    from onmt_clip4cap.storage.outputs import check_output
 
     if args.per_video:
-        check_is_no_input(args.per_video, [args.hypotheses, args.refs, args.videos])
+        check_output(args.per_video, [args.hypotheses, args.refs, args.videos], ["json"])
     scores = score_file(args.hypotheses, args.refs, args.videos, args.metrics, args.partial)
     if args.per_video:
         write_text(args.per_video, json.dumps(scores.per_video, ensure_ascii=False) + "\n")

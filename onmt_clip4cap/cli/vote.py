@@ -51,15 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onmt_clip4cap.files import check_is_no_input
     from onmt_clip4cap.selection.vote_files import drop_weak_models, vote_files
+    from onmt_clip4cap.storage.outputs import check_output
 
     rule = {
         f.name: value for f in fields(Shortlist) if (value := getattr(args, f.name)) is not None
     }
     hypotheses = args.hypotheses
     if args.val_scores:
-        check_is_no_input(args.output, [*hypotheses, *args.val_scores])
+        check_output(args.output, [*hypotheses, *args.val_scores], ["text", "json"])
         hypotheses = drop_weak_models(hypotheses, args.val_scores, Shortlist(**rule))
     elif rule:
         raise InputError("--rank-by, --min-ratio and --keep need --val-scores")

@@ -6,7 +6,7 @@ from pathlib import Path
 from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.ids import video_id
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 
 def read_references(path: PathLike, videos: Collection[str] = ()) -> dict[str, list[str]]:

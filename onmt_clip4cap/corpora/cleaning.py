@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from onmt_clip4cap.files import one_line
+from onmt_clip4cap.storage.text import one_line
 
 # A mark, unless it holds a word or a number together: "don't", "t-shirt", "3.5", "10:30".
 _LOOSE_MARK = re.compile(r"(?!(?<=\w)['-]\w|(?<=\d)[.,:]\d)(?:[^\w\s]|_)")

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from onmt_clip4cap.corpora.ids import is_file_name
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from itertools import chain
 from onmt_clip4cap.corpora.columns import SPLIT_NAMES, Columns, Row, check_width, plain
 from onmt_clip4cap.corpora.ids import identify
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, one_line
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import one_line
 
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_CAPTIONS = 20_000_000

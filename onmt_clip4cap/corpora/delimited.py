@@ -12,7 +12,8 @@ from onmt_clip4cap.corpora.columns import Columns, check_width
 from onmt_clip4cap.corpora.corpus import Table
 from onmt_clip4cap.corpora.ids import looks_like_video
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import MAX_INPUT_BYTES, PathLike, split_lines
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import MAX_INPUT_BYTES, split_lines
 
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_LINES = 50

@@ -10,7 +10,8 @@ from onmt_clip4cap.corpora.ids import identify, is_file_name
 from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.corpora.pickles import PICKLE_SUFFIXES, read_pickle
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, read_text
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_text
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,9 @@ from onmt_clip4cap.corpora.delimited import parse_table
 from onmt_clip4cap.corpora.ids import looks_like_video, video_id
 from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, one_line, read_text, split_lines, write_text
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import one_line, read_text, split_lines
+from onmt_clip4cap.storage.writing import write_text
 
 logger = logging.getLogger(__name__)
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.video_files import EXTENSIONS
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
 
 
 def is_file_name(name: str) -> bool:
     """Tell whether a name ends as a video or a feature file does; ``clip.v2`` does not."""
     _, dot, extension = name.strip().lower().rpartition(".")
     suffix = dot + extension
-    return suffix == ".npy" or bool(EXTENSIONS.fullmatch(suffix))
+    return suffix == ".npy" or bool(VIDEO_EXTENSIONS.fullmatch(suffix))
 
 
 def looks_like_video(name: str) -> bool:

@@ -6,7 +6,8 @@ from onmt_clip4cap.corpora.columns import Columns, plain
 from onmt_clip4cap.corpora.delimited import parse_table
 from onmt_clip4cap.corpora.ids import identify, is_file_name
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, read_text, split_lines
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_text, split_lines
 
 _HEADERS = ("videoid", "videoids", "video", "videos", "filename", "id")
 

@@ -18,7 +18,7 @@ from onmt_clip4cap.corpora.prepared import (
     write_prepared,
 )
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,8 @@ from onmt_clip4cap.corpora.prepared import (
     write_prepared,
 )
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, read_lines
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_lines
 
 logger = logging.getLogger(__name__)
 

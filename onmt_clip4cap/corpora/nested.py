@@ -9,7 +9,7 @@ from typing import Any
 from onmt_clip4cap.corpora.columns import SPLIT_NAMES, VAGUE_HEADINGS, Columns, Row, plain
 from onmt_clip4cap.corpora.corpus import Table
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')

@@ -6,8 +6,9 @@ import pickle
 from typing import Any
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, read_bytes
 from onmt_clip4cap.memory_cap import memory_cap
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_bytes
 
 PICKLE_SUFFIXES = (".pkl", ".pickle")
 MAX_UNFOLDING = 20  # items, or 16 characters, for a byte of the file

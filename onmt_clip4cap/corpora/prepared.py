@@ -11,7 +11,8 @@ from onmt_clip4cap.corpora.cleaning import clean
 from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.ids import is_file_name
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike, replace_files
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import replace_files
 
 logger = logging.getLogger(__name__)
 

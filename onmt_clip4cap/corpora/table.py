@@ -10,7 +10,7 @@ from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.prepared import SPLITS, Output, Prepared, Splits, write_prepared
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,9 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, check_length
 from onmt_clip4cap.extractors.video_files import find_videos, videos_in
-from onmt_clip4cap.files import PathLike, check_is_no_input, written_aside
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
+from onmt_clip4cap.storage.writing import written_aside
 
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner
@@ -65,8 +67,8 @@ class CaptionJob:
             find_videos(x for x in self._videos if x.exists())  # refuses two of one name
         elif is_folder:
             raise InputError(f"{output} is a folder; {self._format} goes to one file")
-        if output:
-            check_is_no_input(output, [*self._videos, *models])
+        if output and not self._file_a_video:
+            check_output(output, [*self._videos, *models], chosen=self._format)
 
     def run(self, captioner: "Captioner") -> list[Path]:
         """Write the captions. Return the videos that could not be decoded, which are logged."""

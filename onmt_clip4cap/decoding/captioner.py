@@ -16,7 +16,7 @@ from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, decode_segments
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 CAPTIONS_AT_ONCE = 16  # more would save little time, and delay the first result
 

@@ -13,10 +13,10 @@ from onmt_clip4cap.decoding.settings import Evaluation, Split
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
-from onmt_clip4cap.files import write_text
 from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.stops import PERPLEXITY
+from onmt_clip4cap.storage.writing import write_text
 
 
 class CheckpointScorer:

@@ -17,7 +17,8 @@ from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
 from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.features import Manifest
-from onmt_clip4cap.files import PathLike, check_is_no_input
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.torch_files import save_torch_file
 from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, load_checkpoint
 
@@ -44,7 +45,7 @@ def export(
         max_frames: The limit to record, in place of the checkpoint's.
         fp32: Do not round the weights to 16 bits.
     """
-    check_is_no_input(output, [checkpoint, vtm])
+    check_output(output, [checkpoint, vtm], ["checkpoint"])
     model = load_model(checkpoint, torch.device("cpu"))
     content = load_checkpoint(checkpoint)
     packer = _Packer(torch.float32 if fp32 else torch.float16)

@@ -18,9 +18,9 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import thinned
 from onmt_clip4cap.feature_lists import check_same_origin, common_manifest, video_id
 from onmt_clip4cap.features import Manifest, read_features
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import build_model
+from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.training.checkpoints import (
     load_checkpoint,
     target_tokens,

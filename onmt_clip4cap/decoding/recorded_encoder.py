@@ -9,7 +9,7 @@ from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLING
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.extractors.whereabouts import recall_tuned
 from onmt_clip4cap.features import Weights
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.training.checkpoints import load_checkpoint
 
 #: The entry of ``checkpoint["clip4cap"]`` in which an export carries its tuned image tower.

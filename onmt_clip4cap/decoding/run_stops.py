@@ -13,9 +13,10 @@ from onmt_clip4cap.corpora.hypotheses import write_hypotheses
 from onmt_clip4cap.decoding.checkpoint_scoring import CheckpointScorer
 from onmt_clip4cap.decoding.settings import Evaluation, Split
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, write_text
 from onmt_clip4cap.selection.curves import plot_curves
 from onmt_clip4cap.selection.stops import find_stops
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import write_text
 
 
 @dataclass(frozen=True)

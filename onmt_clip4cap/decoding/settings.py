@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.names import SCORING_METRICS
+from onmt_clip4cap.storage import PathLike
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
-from onmt_clip4cap.files import one_line
+from onmt_clip4cap.storage.text import one_line
 
 _CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f\ud800-\udfff]")
 # SRT has no escapes. An invisible word joiner breaks up what players take for a tag, an entity, an

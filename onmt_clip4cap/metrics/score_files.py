@@ -10,9 +10,9 @@ from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.metrics.scoring import Scorer, Scores, check_all_in
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,6 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.comparison import Captions, Comparison
 from onmt_clip4cap.metrics.java import java_version
 from onmt_clip4cap.metrics.spice import (
@@ -25,6 +24,7 @@ from onmt_clip4cap.metrics.spice import (
     Spice,
     spice_folder,
 )
+from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from onmt.models import NMTModel
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import read_lines
 from onmt_clip4cap.model.hub import model_file
 from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.storage.text import read_lines
 from onmt_clip4cap.torch_files import load_torch_file
 
 logger = logging.getLogger(__name__)

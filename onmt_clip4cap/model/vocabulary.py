@@ -10,8 +10,8 @@ from torchtext.data import Field
 from torchtext.vocab import Vocab
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import read_lines
 from onmt_clip4cap.model.hub import model_file
+from onmt_clip4cap.storage.text import read_lines
 
 BERT_SPECIALS = {
     "pad_token": "[PAD]",

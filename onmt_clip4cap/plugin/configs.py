@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import yaml
 
-from onmt_clip4cap.files import read_text
 from onmt_clip4cap.plugin.patching import around
+from onmt_clip4cap.storage.text import read_text
 
 
 class _AsWritten(yaml.SafeLoader):

@@ -13,10 +13,12 @@ from typing import Any
 from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.files import PathLike, check_is_no_input, written_aside
 from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.report.results import describe, read_systems
 from onmt_clip4cap.report.strips import Strips, make_strips
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
+from onmt_clip4cap.storage.writing import written_aside
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ def write_report(
     """
     systems = read_systems(hypotheses, references, videos, names, partial)
     found = _video_files(systems.references, video_dir, references) if video_dir else {}
-    check_is_no_input(output, [*hypotheses, references, videos, *found.values()])
+    check_output(output, [*hypotheses, references, videos, *found.values()], ["html"])
     with written_aside(output) as stream:
         content = describe(systems, metrics)
         strips = make_strips(found) if found else Strips()

@@ -10,11 +10,11 @@ from typing import Any
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.files import PathLike
 from onmt_clip4cap.metrics.bootstrap import N_RESAMPLES, Bootstrap
 from onmt_clip4cap.metrics.names import METRIC_KEYS, checked_metrics, printed_name
 from onmt_clip4cap.metrics.score_files import references_to_score
 from onmt_clip4cap.metrics.scoring import Scorer, check_same_videos
+from onmt_clip4cap.storage import PathLike
 
 MAX_SYSTEMS = 100  # every pair is compared
 MAX_CHARACTERS = 100_000_000  # of text; 100 systems on MSR-VTT's test set take a fifth of this

@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from onmt_clip4cap.files import PathLike, written_aside
 from onmt_clip4cap.metrics.names import printed_name
 from onmt_clip4cap.selection.stops import PERPLEXITY
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import written_aside
 
 
 def plot_curves(

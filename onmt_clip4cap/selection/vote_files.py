@@ -7,11 +7,13 @@ from pathlib import Path
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses, write_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, check_is_no_input, read_lines
 from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
 from onmt_clip4cap.metrics.scoring import check_all_in, check_same_videos
 from onmt_clip4cap.selection.voting import Vote, vote
 from onmt_clip4cap.selection.weak_models import Shortlist
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
+from onmt_clip4cap.storage.text import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ def vote_files(
     Returns:
         For each video in ``explain``, a table of its candidates and their scores.
     """
-    check_is_no_input(output, [*hypotheses, videos])
+    check_output(output, [*hypotheses, videos], ["text", "json"])
     ids = _line_numbers(hypotheses, output) if videos is None else read_video_ids(videos)
     systems = [read_hypotheses(path, ids) for path in hypotheses]
     for path, system in zip(hypotheses, systems, strict=True):

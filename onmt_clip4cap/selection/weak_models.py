@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike, read_text
 from onmt_clip4cap.metrics.names import METRIC_KEYS
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import read_text
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from torch import Tensor
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.features import Manifest
-from onmt_clip4cap.files import PathLike, check_format_version
 from onmt_clip4cap.host_pickles import allow_host_classes
 from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import checkpoint_weights
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import load_torch_file
 from onmt_clip4cap.training.model_size import check_model_size
 

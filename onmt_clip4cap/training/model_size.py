@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.files import PathLike
+from onmt_clip4cap.storage import PathLike
 
 DEPTHS = ("layers", "enc_layers", "dec_layers")
 WIDTHS = ("rnn_size", "enc_rnn_size", "dec_rnn_size")

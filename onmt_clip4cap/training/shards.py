@@ -15,8 +15,8 @@ from onmt.inputters import Dataset
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.feature_lists import check_same_origin, video_id
 from onmt_clip4cap.features import Manifest, read_features
-from onmt_clip4cap.files import check_format_version
 from onmt_clip4cap.host_pickles import allow_host_classes
+from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import check_tensor_sizes, load_torch_file
 
 FORMAT_VERSION = 1

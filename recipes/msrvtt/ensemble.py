@@ -11,13 +11,13 @@ from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import reported_by
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.files import write_text
 from onmt_clip4cap.metrics.names import printed_name
 from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.curves import plot_curves
 from onmt_clip4cap.selection.voting import vote
 from onmt_clip4cap.selection.weak_models import Shortlist
+from onmt_clip4cap.storage.writing import write_text
 
 MAX_CURVE_POINTS = 12
 
