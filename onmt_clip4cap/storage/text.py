@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from onmt_clip4cap.errors import InputError
@@ -48,6 +49,11 @@ def read_text(path: PathLike) -> str:
             *(path, sample[0].strip()),
         )
     return str(match)
+
+
+def composed(text: str) -> str:
+    """Spell accents in one way (NFC), since macOS and some editors store them apart."""
+    return unicodedata.normalize("NFC", text)
 
 
 def split_lines(text: str) -> list[str]:
