@@ -9,11 +9,17 @@ from pathlib import Path
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
+from onmt_clip4cap.storage.text import composed
 
 logger = logging.getLogger(__name__)
 
 FINGERPRINT_BLOCKS = 16
 FINGERPRINT_BLOCK_BYTES = 1 << 16
+
+
+def video_id_of(path: PathLike) -> str:
+    """Return a video file's id: its name without the extension, and with composed accents."""
+    return composed(Path(path).stem)
 
 
 def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
@@ -24,9 +30,9 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
         if not source.exists():
             raise InputError(f"{source}: there is no such file or folder")
         for path in videos_in(source) if source.is_dir() else [source]:
-            first = videos.setdefault(path.stem, path)
+            first = videos.setdefault(video_id_of(path), path)
             if first != path and os.path.realpath(first) != os.path.realpath(path):
-                clashes.append(f"{first} and {path} are both {path.stem!r}")
+                clashes.append(f"{first} and {path} are both {video_id_of(path)!r}")
     if clashes:
         raise InputError(
             "a video's id is its file name without the extension, and ids must differ, "
