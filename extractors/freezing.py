@@ -29,7 +29,7 @@ def freeze(
         vit = ViT(backbone.design, weights, torch.float32, _int8_kind)
         vit(_calibration_pixels(backbone.framing.size))
     else:
-        kind = linears.PackedLinear if has_onednn(device) else linears.PlainLinear
+        kind = linears.PackedLinear if has_onednn(device, dtype) else linears.PlainLinear
         vit = ViT(backbone.design, weights, dtype, lambda _: kind)
     mean, std = backbone.mean, backbone.std  # and nothing that keeps the loaded weights in memory
     return lambda frames: vit(normalise(frames.to(device), mean, std)), name

@@ -97,3 +97,24 @@ class SmoothedInt8Linear:
             self._factors = torch.div(*ranges).sqrt_()
             self._linear = Int8Linear(plain.weight / self._factors, plain.bias)
         return self._linear(inputs * self._factors, silu)
+
+
+def onednn_linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Linear:
+    """Make a layer that multiplies in ``dtype``, whatever the type of its inputs."""
+    kind, outer = (Int8Linear, torch.float32) if dtype == torch.int8 else (PackedLinear, dtype)
+    layer = kind(weight.detach().to(outer), bias.detach().to(outer))
+    return lambda inputs, silu=False: layer(inputs.to(outer), silu)
+
+
+def runs_in_onednn(dtype: torch.dtype) -> bool:
+    """Try a layer, with the largest 8-bit products.
+
+    torch's calls are private and may change. And oneDNN may lack or be denied the instructions
+    (``ONEDNN_MAX_CPU_ISA``): it then refuses 16 bits, and gives wrong sums in 8.
+    """
+    inputs = torch.ones(2, 64).triu(1)  # whose rows add up to 63 and 62
+    try:
+        outputs = onednn_linear(torch.ones(16, 64), torch.zeros(16), dtype)(inputs, silu=True)
+        return bool((outputs - inputs.sum(dim=1, keepdim=True)).abs().max() < 0.5)
+    except (AttributeError, RuntimeError, TypeError):
+        return False

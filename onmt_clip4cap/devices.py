@@ -1,26 +1,66 @@
 """Choosing where to compute, and at which precision."""
 
+import functools
+import logging
 import os
+import warnings
 
 import torch
 
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.linears import runs_in_onednn
+
+logger = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+GPU_REMEDY = (
+    "Unless it is busy, update the driver, or install a build of torch for this driver and card "
+    "(https://pytorch.org/get-started/locally/)"
+)
+
+_warn_once = functools.cache(logger.warning)
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """Return the named device; for ``auto``, this process's GPU if there is one, else the CPU."""
+    """Return the named device, once it has been seen to run.
+
+    ``cuda`` is this process's own GPU, by the ``LOCAL_RANK`` that ``torchrun`` sets, or else the
+    next that runs. ``auto`` is the same or, if there is none, the CPU.
+    """
     n_gpus = torch.cuda.device_count()
-    if name == "auto":
-        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % n_gpus}" if n_gpus else "cpu"
+    if name in ("auto", "cuda"):
+        own = int(os.environ.get("LOCAL_RANK", 0))
+        candidates = [torch.device("cuda", (own + i) % n_gpus) for i in range(n_gpus)]
+    else:
+        try:
+            named = torch.device(name)
+        except RuntimeError:
+            raise InputError(f"{name!r} is not a device; try cpu, cuda or cuda:1") from None
+        candidates = [named] if named.type != "cuda" or named.index < n_gpus else []
+    reason = f"this machine has {n_gpus} usable GPUs"
+    for device in candidates:
+        if not (fault := _fault_of(device)):
+            return device
+        reason = f"{fault}. {GPU_REMEDY}" if device.type == "cuda" else fault
+    if name != "auto":
+        raise InputError(f"cannot use {name}: {reason}")
+    if n_gpus:
+        _warn_once("Using the CPU, since the GPU cannot run: %s", reason)
+    return torch.device("cpu")
+
+
+def count_usable_gpus() -> int:
+    return sum(not _fault_of(torch.device("cuda", i)) for i in range(torch.cuda.device_count()))
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """Run a kernel. torch also counts a card whose driver is too old, or that it has none for."""
     try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise InputError(f"{name!r} is not a device; try cpu, cuda or cuda:1") from None
-    if device.type == "cuda" and (device.index or 0) >= n_gpus:
-        raise InputError(f"cannot use {device}: this machine has {n_gpus} usable GPUs")
-    return device
+        with warnings.catch_warnings(action="ignore"):  # they say the same at length
+            torch.ones(1, device=device).add(1).item()
+    except Exception as error:  # each kind of device has its own
+        return str(error).strip().partition("\n")[0].partition(". ")[0] or repr(error)
+    return None
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -33,7 +73,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if _cpu_has("avx512_bf16") and has_onednn(device, torch.bfloat16):
         return torch.bfloat16
     return torch.float32
 
@@ -47,13 +87,18 @@ def choose_search_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.int8 if is_int8 else dtype
 
 
-def has_onednn(device: torch.device) -> bool:
-    is_x86 = device.type == "cpu" and torch.cpu._is_avx2_supported()
-    return is_x86 and torch.backends.mkldnn.is_available()
+def has_onednn(device: torch.device, dtype: torch.dtype = torch.float32) -> bool:
+    """Tell whether our quicker linear layers work on a device, in ``dtype``."""
+    return device.type == "cpu" and _cpu_has("avx2") and runs_in_onednn(dtype)
 
 
 def has_int8(device: torch.device) -> bool:
-    return has_onednn(device) and torch.cpu._is_vnni_supported()
+    # The first layers of an 8-bit image model stay in float32.
+    return _cpu_has("vnni") and has_onednn(device) and has_onednn(device, torch.int8)
+
+
+def _cpu_has(instructions: str) -> bool:
+    return getattr(torch.cpu, f"_is_{instructions}_supported", lambda: False)()
 
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
