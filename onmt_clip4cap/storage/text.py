@@ -1,22 +1,16 @@
 """Reading users' text files."""
 
 import logging
-import math
 import os
-import re
 import unicodedata
 from pathlib import Path
 
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 
 MAX_INPUT_BYTES = 2**30  # several million captions; MSR-VTT takes 23 MB
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# Nearly any bytes fit Windows-1252, but other scripts come out as runs that no Western word has.
-_GARBLED = re.compile(r"[\0-\x08]|[\xa1-\u017f]{4}|[\xc2\xc3][\xa0-\xbf]|\xe2\u20ac")
-_NOT_ASCII = re.compile(r".{0,20}[^\0-\x7f].{0,20}")
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -32,23 +26,27 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def read_text(path: PathLike) -> str:
-    """Read UTF-8, or the UTF-16 and Windows-1252 that Windows programs save."""
-    from charset_normalizer import from_bytes
+    """Read Unicode text, or guess its code page and quote some words, since a guess can be wrong.
 
-    # Take the first encoding that fits. The library's own ranking can garble valid UTF-8: "20°C".
-    matches = from_bytes(
-        read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and _GARBLED.search(str(match))):
-        raise InputError(f"{path} is not text in a known encoding; save it as UTF-8")
-    if match.encoding == "cp1252" and (sample := _NOT_ASCII.search(str(match))):
-        # The bytes cannot tell Polish or Turkish from French.
+    Accents stay as they are stored, because the text may hold paths. See ``composed``.
+    """
+    from chardet import EncodingEra, detect
+
+    content = read_bytes(path)
+    # The code pages of DOS, mainframes and old Macs would win over likelier ones on short files.
+    eras = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_ISO
+    encoding = detect(content, encoding_era=eras, max_bytes=MAX_INPUT_BYTES)["encoding"] or "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not text in a known encoding; save it as UTF-8") from error
+    if not (text.isascii() or encoding.lower().startswith("utf")):
+        words = dict.fromkeys(repr(word[:40]) for word in text.split() if not word.isascii())
         logger.warning(
-            "%s is not UTF-8, and is read as Windows-1252: %r. If that is wrong, save it as UTF-8",
-            *(path, sample[0].strip()),
+            "%s is not UTF-8, and is read as %s: %s. If that is wrong, save it as UTF-8",
+            *(path, encoding, listed(words, limit=5)),
         )
-    return str(match)
+    return text
 
 
 def composed(text: str) -> str:

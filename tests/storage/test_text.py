@@ -15,13 +15,17 @@ WORDS = "a dog café niño Größe собака 一只狗 犬が走る कुत
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_the_same_lines(tmp_path, encoding, line_end):
-    lines = ["un café à 5 €", "", "a dog’s toy"]
+    lines = ["un garçon boit un café à 5 €", "", "a dog’s toy"]
     (tmp_path / "a").write_bytes((line_end.join(lines) + line_end).encode(encoding))
     assert read_lines(tmp_path / "a") == lines
 
 
 @given(st.lists(st.sampled_from([*WORDS.split(" "), "\n"]), max_size=30).map(" ".join))
 @example("20°C\n")
+@example("GIF89a.npy\n")
+@example("~{ab~}\n")
+@example("# coding: latin-1\ncafé\n")
+@example("a dog\n" * 50_000 + "café\n")
 @example("video,caption\r\n0,é狗\r\n")
 def test_utf8_is_always_read_as_utf8(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "utf8.txt"
@@ -41,26 +45,38 @@ def test_one_line_is_split_and_join(text):
 
 
 @pytest.mark.parametrize(
-    "content",
+    ("encoding", "caption"),
     [
-        bytes(range(255)) * 9,
-        "v1,一只狗在草地上跑".encode("gbk"),
-        "v1,собака бежит".encode("cp1251"),
-        ("v1,a dog runs\n" * 999 + "v2,σκύλος").encode("cp1253"),
-        "v1,un café\n".encode() + "v2,un café\n".encode("cp1252"),
+        ("cp1250", "Mały pies biegnie po łące"),
+        ("cp1250", "Žena vaří oběd"),
+        ("iso8859-2", "Kobieta śpiewa piosenkę"),
+        ("cp1251", "Кот спит"),
+        ("cp1251", "Я иду"),
+        ("cp1252", "Ein Mädchen läuft"),
+        ("cp1253", "Ένας σκύλος τρέχει"),
+        ("cp1254", "Adam şarkı söylüyor"),
+        ("gbk", "一只狗在草地上跑"),
+        ("cp932", "犬が走っている"),
     ],
-    ids=["binary", "gbk", "cp1251", "one greek word", "mixed"],
 )
-def test_other_encodings_are_refused(tmp_path, content):
+def test_a_code_page_is_recognised_and_its_words_are_quoted(tmp_path, caplog, encoding, caption):
+    text = f"video,caption\nv1,{caption}\n"
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+    assert [word for word in caption.split() if not word.isascii()][-1] in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_is_read_in_silence(tmp_path, caplog, encoding):
+    (tmp_path / "a").write_text("un café\n", encoding)
+    assert (read_text(tmp_path / "a"), caplog.text) == ("un café\n", "")
+
+
+@pytest.mark.parametrize("content", [bytes(range(255)) * 9, "café, café".encode()[:-1]])
+def test_what_is_not_text_is_refused(tmp_path, content):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(InputError, match="not text"):
         read_text(tmp_path / "a")
-
-
-def test_a_code_page_that_may_be_another_is_shown(tmp_path, caplog):
-    (tmp_path / "a").write_bytes("v1,a dog\nv2,mały pies\n".encode("cp1250"))
-    read_text(tmp_path / "a")
-    assert "is read as Windows-1252: 'v2,ma³y pies'" in caplog.text
 
 
 def test_an_endless_file_is_refused(monkeypatch):
