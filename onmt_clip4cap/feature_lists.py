@@ -1,13 +1,14 @@
 """From the lines of a ``-src`` list to feature files that belong together."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.features import Manifest, read_manifest
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.text import read_text, split_lines
+from onmt_clip4cap.storage.text import composed, read_text, split_lines
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,8 @@ def read_names(path: PathLike) -> list[str]:
 
 def locate_features(lines: Sequence[str], src_dir: PathLike, list_name: str) -> list[Path]:
     """Find each line's file, named with or without ``.npy``, in ``src_dir`` or as it stands."""
-    paths = {line: _locate(line, src_dir) for line in dict.fromkeys(lines)}
+    files_in = cache(_by_composed_name)
+    paths = {line: _locate(line, src_dir, files_in) for line in dict.fromkeys(lines)}
     found = {line: path for line, path in paths.items() if path}
     if missing := [line for line in paths if line not in found]:
         raise InputError(
@@ -29,13 +31,24 @@ def locate_features(lines: Sequence[str], src_dir: PathLike, list_name: str) -> 
     return [found[line] for line in lines]
 
 
-def _locate(line: str, src_dir: PathLike) -> Path | None:
-    places = (Path(folder, name) for folder in (src_dir, "") for name in (f"{line}.npy", line))
-    return next((path for path in places if path.is_file()), None)
+def _locate(
+    line: str, src_dir: PathLike, files_in: Callable[[Path], dict[str, Path]]
+) -> Path | None:
+    for place in (Path(folder, name) for folder in (src_dir, "") for name in (f"{line}.npy", line)):
+        if place.is_file():
+            return place
+        # The list and the disk may store the same accents in different ways.
+        if not line.isascii() and (path := files_in(place.parent).get(composed(place.name))):
+            return path
+    return None
+
+
+def _by_composed_name(folder: Path) -> dict[str, Path]:
+    return {composed(path.name): path for path in folder.glob("*") if path.is_file()}
 
 
 def video_id(path: PathLike) -> str:
-    return Path(path).name.removesuffix(".npy")
+    return composed(Path(path).name.removesuffix(".npy"))
 
 
 def common_manifest(paths: Iterable[Path]) -> Manifest | None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from onmt_clip4cap.storage.text import one_line
+from onmt_clip4cap.storage.text import composed, one_line
 
 # A mark, unless it holds a word or a number together: "don't", "t-shirt", "3.5", "10:30".
 _LOOSE_MARK = re.compile(r"(?!(?<=\w)['-]\w|(?<=\d)[.,:]\d)(?:[^\w\s]|_)")
@@ -18,7 +18,7 @@ def clean(caption: str) -> str:
 
     A caption of punctuation alone stays as it is.
     """
-    text = unicodedata.normalize("NFC", caption.lower().translate(_SPELLING))
+    text = composed(caption.lower().translate(_SPELLING))
     return one_line(_LOOSE_MARK.sub(_replacement, text)) or one_line(caption)
 
 

@@ -12,7 +12,7 @@ from onmt_clip4cap.corpora.columns import SPLIT_NAMES, Columns, Row, check_width
 from onmt_clip4cap.corpora.ids import identify
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.text import one_line
+from onmt_clip4cap.storage.text import composed, one_line
 
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_CAPTIONS = 20_000_000
@@ -100,7 +100,7 @@ class Table:
             name = row.get(heading)
             if not isinstance(name, (str, int)) or not (name := str(name).strip()):
                 raise self.error(len(names), f"no video is named under {heading!r}")
-            names.append(name)
+            names.append(composed(name))
         return names
 
     def to_corpus(self, columns: Columns) -> Corpus:

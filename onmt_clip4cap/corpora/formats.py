@@ -11,7 +11,7 @@ from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.corpora.pickles import PICKLE_SUFFIXES, read_pickle
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.text import read_text
+from onmt_clip4cap.storage.text import composed, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +89,8 @@ def _apply_video_index(corpus: Corpus, index: dict[str, Row], path: PathLike) ->
     corpus.captions = {video: corpus.captions[video] for video in ordered}
     corpus = corpus.renamed({video: file_ids[name] for video, name in files.items()})
     corpus.aliases |= {
-        ids[name]: str(entry["alias"]) for name, entry in index.items() if "alias" in entry
+        ids[name]: composed(str(entry["alias"]))
+        for name, entry in index.items()
+        if "alias" in entry
     }
     return corpus

@@ -1,10 +1,11 @@
-"""Video ids: a video's file name without its folder and extension."""
+"""Video ids: a video's file name without its folder and extension, with composed accents."""
 
 from collections.abc import Iterable
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
+from onmt_clip4cap.storage.text import composed
 
 
 def is_file_name(name: str) -> bool:
@@ -21,8 +22,12 @@ def looks_like_video(name: str) -> bool:
 
 def video_id(name: str) -> str:
     """Give the id for an id, a video's path or a feature file's path."""
-    file_name = name.strip().replace("\\", "/").rpartition("/")[2]
+    file_name = _spelled(name).rpartition("/")[2]
     return file_name.rpartition(".")[0] if is_file_name(file_name) else file_name
+
+
+def _spelled(name: str) -> str:
+    return composed(name).strip().replace("\\", "/").removeprefix("./")
 
 
 def identify(names: Iterable[str], path: PathLike) -> dict[str, str]:
@@ -33,7 +38,7 @@ def identify(names: Iterable[str], path: PathLike) -> dict[str, str]:
         video = ids[name] = video_id(name)
         if not video or "\n" in video or "\r" in video or "\0" in video:
             raise InputError(f"{path}: {name[:100]!r} is not a video's id or file name")
-        file_name = name.strip().replace("\\", "/").removeprefix("./")
+        file_name = _spelled(name)
         if file_name != video and video_files.setdefault(video, file_name) != file_name:
             raise InputError(
                 f"{path}: {video_files[video]} and {file_name} would share the id {video} and "

@@ -12,6 +12,7 @@ from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.ids import is_file_name
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.text import composed
 from onmt_clip4cap.storage.writing import replace_files
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Output:
     def featured_videos(self) -> set[str]:
         """List the videos that have features; none if no feature folder is given."""
         files = Path(self.features).iterdir() if self.features is not None else ()
-        return {file.stem for file in files if file.suffix == ".npy" and file.is_file()}
+        return {composed(file.stem) for file in files if file.suffix == ".npy" and file.is_file()}
 
     def usable(self, videos: Sequence[str], corpus: Corpus) -> list[str]:
         """Keep the videos that have captions and features, if leaving out the rest is allowed."""

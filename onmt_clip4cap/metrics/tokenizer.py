@@ -14,6 +14,7 @@ import regex
 from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.abbreviations import BEFORE_NUMBER, FINAL, LEADING, SENTENCE_STARTS
+from onmt_clip4cap.storage.text import one_line
 
 # Brackets are not here: pycocoevalcap means to drop -LRB- but looks for it after lower-casing.
 _PUNCTUATION = {"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
@@ -65,7 +66,7 @@ class _Rule(NamedTuple):
 
 
 def tokenize(caption: str, following: str = "") -> str:
-    """Give a caption's tokens, joined by spaces. Any white space counts as one space.
+    """Give a caption's tokens, joined by spaces, however its spaces and accents are stored.
 
     Args:
         following: The next caption in its file. pycocoevalcap reads all captions as one text, so
@@ -79,8 +80,8 @@ def tokenize(caption: str, following: str = "") -> str:
     words = caption.lower().split()
     if caption.isascii() and "".join(words).isalpha() and _RUN_TOGETHER.isdisjoint(words):
         return " ".join(words)
-    text = " ".join(caption.split())
-    tokens = _tokens(f"{text}\n{' '.join(following.split())}\n", end=len(text))
+    text = one_line(caption)
+    tokens = _tokens(f"{text}\n{one_line(following)}\n", end=len(text))
     return " ".join(token.lower() for token in tokens if token not in _PUNCTUATION)
 
 

@@ -13,7 +13,7 @@ from onmt_clip4cap.selection.voting import Vote, vote
 from onmt_clip4cap.selection.weak_models import Shortlist
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
-from onmt_clip4cap.storage.text import read_lines
+from onmt_clip4cap.storage.text import composed, read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ def vote_files(
     systems = [read_hypotheses(path, ids) for path in hypotheses]
     for path, system in zip(hypotheses, systems, strict=True):
         check_same_videos(system, systems[0], path, hypotheses[0])
+    explain = list(map(composed, explain))
     check_all_in(explain, systems[0], "--explain", hypotheses[0])
     result = vote(systems, metrics)
     write_hypotheses(output, result.hypotheses)

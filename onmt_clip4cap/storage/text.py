@@ -28,7 +28,7 @@ def read_bytes(path: PathLike) -> bytes:
 def read_text(path: PathLike) -> str:
     """Read Unicode text, or guess its code page and quote some words, since a guess can be wrong.
 
-    Accents stay as they are stored, because the text may hold paths. See ``composed``.
+    Accents stay as they are stored, because the text may hold paths.
     """
     from chardet import EncodingEra, detect
 
@@ -65,12 +65,13 @@ def split_lines(text: str) -> list[str]:
 
 
 def one_line(text: str) -> str:
-    """Trim text, and make each run of white space, line breaks included, one space."""
+    """Give a caption its one spelling: trimmed, with single spaces and composed accents."""
+    text = composed(text)
     if text.isprintable() and "  " not in text:  # the usual case, and much quicker
         return text.strip()
     return " ".join(text.split())
 
 
 def read_lines(path: PathLike) -> list[str]:
-    """Read a file's lines, empty ones included, with each run of white space made one space."""
+    """Read a file's lines, empty ones included, each as ``one_line`` spells it."""
     return [one_line(line) for line in split_lines(read_text(path))]

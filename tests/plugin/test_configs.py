@@ -37,3 +37,8 @@ def test_broken_yaml_is_refused_with_its_line(tmp_path, capsys):
     with pytest.raises(SystemExit):
         _get_parser().parse_args(["-config", str(tmp_path / "a.yaml")])
     assert "line 2" in capsys.readouterr().err.partition("a.yaml")[2]
+
+
+def test_a_path_keeps_its_decomposed_accents(tmp_path):
+    (tmp_path / "a.yaml").write_text("save_data: cafe\u0301\ntrain_src: a\ntrain_tgt: b\n", "utf-8")
+    assert _get_parser().parse_args(["-config", str(tmp_path / "a.yaml")]).save_data == "cafe\u0301"

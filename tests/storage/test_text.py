@@ -1,4 +1,5 @@
 import os
+import unicodedata
 
 import pytest
 from hypothesis import example, given
@@ -40,8 +41,8 @@ def test_a_stray_break_does_not_end_a_line(tmp_path, stray):
 
 
 @given(st.text() | st.text("a \t\n\xa0\u2028\x1f"))
-def test_one_line_is_split_and_join(text):
-    assert one_line(text) == " ".join(text.split())
+def test_one_line_is_compose_split_and_join(text):
+    assert one_line(text) == " ".join(unicodedata.normalize("NFC", text).split())
 
 
 @pytest.mark.parametrize(
