@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS, printed_name
 from onmt_clip4cap.storage.writing import write_text
@@ -39,7 +40,9 @@ def run(args: argparse.Namespace) -> None:
     from onmt_clip4cap.storage.outputs import check_output
 
     if args.per_video:
-        check_output(args.per_video, [args.hypotheses, args.refs, args.videos], ["json"])
+        in_msvd_folder = Path(args.refs).rglob("*.txt")
+        inputs = [args.hypotheses, args.videos, args.refs, *in_msvd_folder]
+        check_output(args.per_video, inputs, ["json"])
     scores = score_file(args.hypotheses, args.refs, args.videos, args.metrics, args.partial)
     if args.per_video:
         write_text(args.per_video, json.dumps(scores.per_video, ensure_ascii=False) + "\n")

@@ -20,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a COCO result file if the name ends in .json, else a caption a line",
     )
-    parser.add_argument("--videos", metavar="LIST", help="the videos that text files' lines follow")
+    parser.add_argument(
+        "--videos",
+        metavar="LIST",
+        help="the videos that the lines of text inputs and output follow",
+    )
     add_metrics_option(parser, VOTING_METRICS)
     parser.add_argument(
         "--explain",
@@ -51,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from onmt_clip4cap.corpora.hypotheses import WRITTEN_FORMATS
     from onmt_clip4cap.selection.vote_files import drop_weak_models, vote_files
     from onmt_clip4cap.storage.outputs import check_output
 
@@ -59,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     }
     hypotheses = args.hypotheses
     if args.val_scores:
-        check_output(args.output, [*hypotheses, *args.val_scores], ["text", "json"])
+        check_output(args.output, [*hypotheses, *args.val_scores], WRITTEN_FORMATS)
         hypotheses = drop_weak_models(hypotheses, args.val_scores, Shortlist(**rule))
     elif rule:
         raise InputError("--rank-by, --min-ratio and --keep need --val-scores")

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 
 from onmt_clip4cap.corpora.columns import SPLIT_NAMES, Columns, Row, check_width, plain
-from onmt_clip4cap.corpora.ids import identify
+from onmt_clip4cap.corpora.ids import IntegerId, identify
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.text import composed, one_line
@@ -98,9 +98,9 @@ class Table:
         names: list[str] = []
         for row in self.rows:
             name = row.get(heading)
-            if not isinstance(name, (str, int)) or not (name := str(name).strip()):
+            if not isinstance(name, (str, int)) or not str(name).strip():
                 raise self.error(len(names), f"no video is named under {heading!r}")
-            names.append(composed(name))
+            names.append(name if isinstance(name, IntegerId) else composed(str(name).strip()))
         return names
 
     def to_corpus(self, columns: Columns) -> Corpus:

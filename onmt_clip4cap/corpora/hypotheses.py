@@ -10,14 +10,17 @@ from pathlib import Path
 from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS, Table
 from onmt_clip4cap.corpora.delimited import parse_table
-from onmt_clip4cap.corpora.ids import looks_like_video, video_id
+from onmt_clip4cap.corpora.ids import IntegerId, looks_like_video, video_id
 from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.storage.text import one_line, read_text, split_lines
 from onmt_clip4cap.storage.writing import write_text
 
 logger = logging.getLogger(__name__)
+
+WRITTEN_FORMATS = ("text", "json")
 
 
 def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict[str, str]:
@@ -32,7 +35,7 @@ def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict
         _refuse_repeats(videos, f"the video list for {path} repeats")
     text = read_text(path)
     if is_json(text, path):
-        hypotheses = _named(flatten(parse_json(text, path), path, Columns()), videos)
+        hypotheses = _named(flatten(parse_json(text, path, IntegerId), path, Columns()), videos)
     elif _is_table(text, videos, path):
         hypotheses = _named(parse_table(text, path, Columns()), videos)
     else:
@@ -46,11 +49,23 @@ def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict
     return hypotheses
 
 
+def names_its_videos(path: PathLike) -> bool:
+    """Tell a result file or a table from a caption a line."""
+    text = read_text(path)
+    return is_json(text, path) or _is_table(text, None, path)
+
+
 def write_hypotheses(path: PathLike, hypotheses: Mapping[str, str]) -> None:
-    """Write COCO results when the name ends in ``.json``, else a caption a line."""
-    if Path(path).suffix.lower() == ".json":
+    """Write COCO results when the name ends in ``.json``, else a caption a line.
+
+    A name that promises another format is refused. Ids that were read as integers stay integers.
+    """
+    if check_output(path, [], WRITTEN_FORMATS) == "json":
         results = [
-            {"image_id": video, "caption": one_line(caption)}
+            {
+                "image_id": int(video) if isinstance(video, IntegerId) else video,
+                "caption": one_line(caption),
+            }
             for video, caption in hypotheses.items()
         ]
         write_text(path, json.dumps(results, indent=1) + "\n")
@@ -113,7 +128,8 @@ def _named(table: Table, videos: Sequence[str] | None) -> dict[str, str]:
         )
     if len(ids) > len(videos):
         logger.info("%s: using the %d listed videos of its %d", table.path, len(videos), len(ids))
-    return {video: hypotheses[video] for video in videos}
+    as_read = {video: video for video in ids}  # keeps an IntegerId, which equals the listed string
+    return {as_read[video]: hypotheses[video] for video in videos}
 
 
 def _id(name: str, wanted: set[str]) -> str:

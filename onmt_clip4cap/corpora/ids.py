@@ -8,6 +8,10 @@ from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
 from onmt_clip4cap.storage.text import composed
 
 
+class IntegerId(str):
+    """An id that a result file holds as a number. pycocotools rejects it as a string."""
+
+
 def is_file_name(name: str) -> bool:
     """Tell whether a name ends as a video or a feature file does; ``clip.v2`` does not."""
     _, dot, extension = name.strip().lower().rpartition(".")

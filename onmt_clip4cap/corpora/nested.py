@@ -21,9 +21,9 @@ def is_json(text: str, path: PathLike) -> bool:
     return Path(path).suffix.lower() in _JSON_SUFFIXES or bool(_JSON_START.match(text))
 
 
-def parse_json(text: str, path: PathLike) -> Any:
+def parse_json(text: str, path: PathLike, integer: type[str] = str) -> Any:
     """Parse JSON, or JSON Lines into a list. Numbers stay as written, since they may be ids."""
-    values = _json_values(text, path)
+    values = _json_values(text, path, integer)
     content = values[0] if len(values) == 1 else values
     if isinstance(content, dict) and not content.keys() & set(_LIST_KEYS):
         # Its keys may be videos. Checking every file's keys would double the time for MSR-VTT.
@@ -31,9 +31,9 @@ def parse_json(text: str, path: PathLike) -> Any:
     return content
 
 
-def _json_values(text: str, path: PathLike) -> list[Any]:
+def _json_values(text: str, path: PathLike, integer: type[str]) -> list[Any]:
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+        parse_int=integer, parse_float=str, parse_constant=lambda _: None, strict=False
     )
     values, position = [], 0
     try:

@@ -12,6 +12,7 @@ from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.ids import is_file_name
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.storage.text import composed
 from onmt_clip4cap.storage.writing import replace_files
 
@@ -76,7 +77,7 @@ def write_prepared(
     splits: Splits,
     skipped: Sequence[str],
     output: Output,
-    sources: Iterable[PathLike],
+    sources: Sequence[PathLike],
 ) -> Prepared:
     """Replace the folder's prepared files, and return what each split holds."""
     prepared = {
@@ -99,17 +100,15 @@ def write_prepared(
     return prepared
 
 
-def _replace(folder: Path, texts: Mapping[str, str], sources: Iterable[PathLike]) -> None:
+def _replace(folder: Path, texts: Mapping[str, str], sources: Sequence[PathLike]) -> None:
     from filelock import FileLock
 
-    names = [f"{split}.{suffix}" for split in SPLITS for suffix in _SUFFIXES[split]]
-    ours = {(folder / name).resolve() for name in [*names, SKIPPED_NAME]}
-    for source in sources:
-        if Path(source).resolve() in ours:
-            raise InputError(f"{source} would be overwritten; choose another output folder")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the output is a folder")
-    outdated = [folder / name for name in [*names, SKIPPED_NAME] if name not in texts]
+    names = [SKIPPED_NAME, *(f"{split}.{end}" for split in SPLITS for end in _SUFFIXES[split])]
+    for name in names:
+        check_output(folder / name, sources, ["text", "json"])
+    outdated = [folder / name for name in names if name not in texts]
     try:
         with FileLock(folder / ".prepare.lock"):
             replace_files({folder / name: text for name, text in texts.items()}, outdated)

@@ -2,9 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from onmt_clip4cap.corpora.hypotheses import read_hypotheses, write_hypotheses
+from onmt_clip4cap.corpora.hypotheses import (
+    WRITTEN_FORMATS,
+    names_its_videos,
+    read_hypotheses,
+    write_hypotheses,
+)
+from onmt_clip4cap.corpora.ids import IntegerId
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
@@ -16,8 +21,6 @@ from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.storage.text import composed, read_lines
 
 logger = logging.getLogger(__name__)
-
-_SUFFIXES_WITH_IDS = (".json", ".jsonl", ".csv", ".tsv")
 
 
 def vote_files(
@@ -32,21 +35,26 @@ def vote_files(
     Args:
         hypotheses: COCO result files, or text files whose lines follow ``videos``.
         output: A COCO result file if the name ends in ``.json``, else a caption a line.
-        videos: A list of the videos. Without it, text files' videos are their line numbers.
+        videos: A list of the videos. Text output needs it if an input names its videos.
+            Without it, text files' videos are their line numbers.
         explain: Videos whose choice to explain.
 
     Returns:
         For each video in ``explain``, a table of its candidates and their scores.
     """
-    check_output(output, [*hypotheses, videos], ["text", "json"])
-    ids = _line_numbers(hypotheses, output) if videos is None else read_video_ids(videos)
+    is_text = check_output(output, [*hypotheses, videos], WRITTEN_FORMATS) == "text"
+    if videos is not None:
+        ids = read_video_ids(videos)
+    else:
+        ids = _line_numbers(hypotheses, output) if is_text else None
     systems = [read_hypotheses(path, ids) for path in hypotheses]
     for path, system in zip(hypotheses, systems, strict=True):
         check_same_videos(system, systems[0], path, hypotheses[0])
     explain = list(map(composed, explain))
     check_all_in(explain, systems[0], "--explain", hypotheses[0])
     result = vote(systems, metrics)
-    write_hypotheses(output, result.hypotheses)
+    integers = {v: v for system in systems for v in system if isinstance(v, IntegerId)}
+    write_hypotheses(output, {integers.get(v, v): text for v, text in result.hypotheses.items()})
     return "".join(_explanation(result, video, hypotheses) for video in explain)
 
 
@@ -73,10 +81,13 @@ def drop_weak_models(
     return [hypotheses[index] for index in kept]
 
 
-def _line_numbers(hypotheses: Sequence[PathLike], output: PathLike) -> list[str] | None:
-    """Number the lines of text files, unless some file has or needs the videos' ids."""
-    if any(Path(path).suffix.lower() in _SUFFIXES_WITH_IDS for path in (*hypotheses, output)):
-        return None
+def _line_numbers(hypotheses: Sequence[PathLike], output: PathLike) -> list[str]:
+    """Number the lines of text files, whose order the output can follow without a list."""
+    if named := next(filter(names_its_videos, hypotheses), None):
+        raise InputError(
+            f"{named} names its videos, but {output} would hold only a caption a line; give the "
+            "lines' order with --videos, or end the output's name in .json"
+        )
     counts = [len(read_lines(path)) for path in hypotheses]
     for path, count in zip(hypotheses, counts, strict=True):
         if count != counts[0]:

@@ -68,3 +68,8 @@ def test_written_hypotheses_are_read_back(tmp_path_factory, hypotheses, name):
     videos = None if name.endswith(".json") else list(hypotheses)
     expected = {video: " ".join(caption.split()) for video, caption in hypotheses.items()}
     assert read_hypotheses(path, videos) == expected
+
+
+def test_hypotheses_are_not_written_under_another_formats_name(tmp_path):
+    with pytest.raises(InputError, match="a.csv is the name of a csv file"):
+        write_hypotheses(tmp_path / "a.csv", EXPECTED)

@@ -145,5 +145,13 @@ def test_a_file_given_twice_is_refused(prepare, save):
 
 def test_an_input_is_never_overwritten(prepare, save, tmp_path):
     prepare("table", save("a.csv", TWENTY))
-    with pytest.raises(SystemExit, match="would be overwritten"):
+    with pytest.raises(SystemExit, match="train.refs.json is one of the inputs"):
         prepare("table", tmp_path / "out/train.refs.json")
+
+
+@pytest.mark.parametrize("name", ["train.src", "skipped.videos"])
+def test_a_checkpoint_is_neither_overwritten_nor_removed(prepare, save, name):
+    checkpoint = save(f"out/{name}", b"PK\x03\x04")
+    with pytest.raises(SystemExit, match=f"{name} holds a checkpoint"):
+        prepare("table", save("a.csv", TWENTY))
+    assert checkpoint.read_bytes() == b"PK\x03\x04"

@@ -29,12 +29,17 @@ def folder(tmp_path, monkeypatch):
 
 
 def vote(*arguments, output="out.txt"):
-    main(["vote", *arguments, "-o", output, "--metrics", "bleu,rouge"])
+    main(["vote", "-o", output, *arguments, "--metrics", "bleu,rouge"])
     return Path(output).read_text()
 
 
 @pytest.mark.parametrize(
-    "inputs", [JSON_FILES, TEXT_FILES, ["three.json", "one.txt", "two.txt", "--videos", "list"]]
+    "inputs",
+    [
+        TEXT_FILES,
+        [*reversed(JSON_FILES), "--videos", "list"],
+        ["three.json", "one.txt", "two.txt", "--videos", "list"],
+    ],
 )
 def test_every_kind_of_input_gives_the_majority(inputs):
     assert vote(*inputs) == "a dog runs in a park\na man sings a song\n"
@@ -47,8 +52,29 @@ def test_a_json_name_gets_coco_results():
     ]
 
 
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        ["a.json", "a.json"],
+        ["a.json", "a.json", "--videos", "ids"],
+        ["one.txt", "a.json", "--videos", "ids"],
+    ],
+)
+def test_ids_keep_their_type(inputs):
+    oracle.write_results(Path("a.json"), {7: "a dog", "8": "a cat"})
+    Path("ids").write_text("7\n8\n")
+    assert [row["image_id"] for row in json.loads(vote(*inputs, output="out.json"))] == [7, "8"]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.srt", "out.mp4", "out.pt"])
+def test_a_name_that_promises_another_format_is_refused(name):
+    with pytest.raises(SystemExit, match=f"{name} is the name of a .* text or json"):
+        vote(*TEXT_FILES, output=name)
+    assert not Path(name).exists()
+
+
 def test_a_choice_is_explained(capsys):
-    vote(*JSON_FILES, "--explain", "w")
+    vote(*JSON_FILES, "--explain", "w", output="out.json")
     _, headings, *rows = capsys.readouterr().out.splitlines()
     assert headings.split() == ["importance", "BLEU-4", "ROUGE-L"]
     assert " ".join(rows[0].split()) == "* 100.00 100.00 100.00 one.json: a man sings a song"
@@ -77,12 +103,14 @@ def test_the_rule_for_dropping_can_be_changed(caplog, options, dropped):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["one.json"], "two systems or more"),
-        (["one.json", "short.json"], "in one.json are not in short.json: w"),
+        (["one.txt"], "two systems or more"),
+        (["one.json", "short.json", "-o", "out.json"], "in one.json are not in short.json: w"),
         (["one.txt", "short.txt"], "short.txt has 1 lines but one.txt has 2"),
-        (["one.json", "two.txt"], "two.txt .*--videos"),
+        (["one.json", "two.txt", "-o", "out.json"], "two.txt .*--videos"),
+        (JSON_FILES, "one.json names its videos, but out.txt .*--videos"),
+        (["one.txt", "table.txt"], "table.txt names its videos"),
         (["one.txt", "out.txt"], "out.txt is one of the inputs"),
-        ([*JSON_FILES, "--explain", "x"], "--explain are not in one.json: x"),
+        ([*TEXT_FILES, "--explain", "x"], "--explain are not in one.txt: x"),
         ([*JSON_FILES, "--keep", "2"], "need --val-scores"),
         ([*JSON_FILES, *VAL_SCORES[:-1]], "3 files of hypotheses, but 2 of validation scores"),
         ([*JSON_FILES, *VAL_SCORES, "--rank-by", "spice"], "one.val has no SPICE"),
@@ -95,6 +123,7 @@ def test_the_rule_for_dropping_can_be_changed(caplog, options, dropped):
 def test_bad_input_is_refused_and_the_output_left_alone(arguments, message):
     oracle.write_results(Path("short.json"), {"v": "a dog"})
     Path("short.txt").write_text("a dog\n")
+    Path("table.txt").write_text("2\ta man\n1\ta dog\n")
     Path("typed.val").write_text('{"CIDEr": "n/a"}')
     Path("out.txt").write_text("as\nbefore\n")
     with pytest.raises(SystemExit, match=message):
