@@ -73,7 +73,7 @@ def _add_table_arguments(parser: argparse.ArgumentParser) -> None:
         help="heading of the captions; repeat it for a column a caption",
     )
     add("--split-column", metavar="NAME", help="heading of the column with train, val or test")
-    add("--resplit", action="store_true", help="split at random even if there is a split column")
+    add("--resplit", action="store_true", help="split at random even if the files have splits")
     for option, default, purpose in (
         ("--val-fraction", RandomSplit.val_fraction, "validation"),
         ("--test-fraction", RandomSplit.test_fraction, "testing"),

@@ -7,6 +7,8 @@ from pathlib import Path
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS, printed_name
 from onmt_clip4cap.storage.writing import write_text
 
+_SCALE = "x1, as in pycocoevalcap; papers print x100"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -18,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--partial", action="store_true", help="score a result file that holds part of a split"
     )
     add_metrics_option(parser, SCORING_METRICS)
+    parser.set_defaults(metrics=None)  # the default depends on the number of videos
     parser.add_argument(
         "--json", action="store_true", help="print JSON with pycocoevalcap's keys and scale"
     )
@@ -31,7 +34,8 @@ def add_metrics_option(parser: argparse.ArgumentParser, default: tuple[str, ...]
         "--metrics",
         default=",".join(default),
         metavar="NAMES",
-        help=f"any of {','.join(METRIC_KEYS)}; meteor and spice need Java (default: %(default)s)",
+        help=f"any of {','.join(METRIC_KEYS)}; meteor and spice need Java "
+        f"(default: {','.join(default)})",
     )
 
 
@@ -47,8 +51,9 @@ def run(args: argparse.Namespace) -> None:
     if args.per_video:
         write_text(args.per_video, json.dumps(scores.per_video, ensure_ascii=False) + "\n")
     if args.json:
-        print(json.dumps({**scores.overall, "signature": scores.signature}))
+        about = {"signature": scores.signature, "scale": _SCALE, "split": scores.split}
+        print(json.dumps(scores.overall | about))
         return
     for key, value in scores.overall.items():
         print(f"{printed_name(key):<8}{100 * value:7.2f}")
-    print(f"Scores are ×100, as in papers. {scores.signature}")
+    print(f"Scores are ×100, as in papers. Split: {scores.split}. {scores.signature}")

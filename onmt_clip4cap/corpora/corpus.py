@@ -28,12 +28,13 @@ class Corpus:
     captions: dict[str, list[str]] = field(default_factory=dict)
     split_labels: dict[str, set[str]] = field(default_factory=dict)  # as the split column has them
     aliases: dict[str, str] = field(default_factory=dict)  # a second id that other files may use
+    is_msrvtt: bool = False
 
     def renamed(self, new_ids: Mapping[str, str]) -> "Corpus":
         """Give some videos new ids; their old ones become their aliases."""
         if not new_ids:
             return self
-        renamed = Corpus()
+        renamed = Corpus(is_msrvtt=self.is_msrvtt)
         for old, captions in self.captions.items():
             new = new_ids.get(old, old)
             renamed.captions.setdefault(new, []).extend(captions)
@@ -44,10 +45,21 @@ class Corpus:
         return renamed
 
     def named_like(self, videos: Iterable[str]) -> "Corpus":
-        """Call a video by its alias wherever ``videos`` does."""
-        unknown = set(videos).difference(self.captions)
-        new_ids = {video: alias for video, alias in self.aliases.items() if alias in unknown}
+        """Call a video by its alias wherever ``videos`` has only that."""
+        wanted = set(videos)
+        new_ids = {
+            video: alias
+            for video, alias in self.aliases.items()
+            if alias in wanted and video not in wanted and alias not in self.captions
+        }
         return self.renamed(new_ids)
+
+    def labelled_splits(self, videos: Iterable[str], source: str) -> dict[str, list[str]]:
+        """Group videos under ``train``, ``val`` and ``test``, in their order."""
+        splits: dict[str, list[str]] = {split: [] for split in SPLIT_NAMES.values()}
+        for video in videos:
+            splits[self.labelled_split(video, source)].append(video)
+        return splits
 
     def labelled_split(self, video: str, source: str) -> str:
         """Give a video's split as ``train``, ``val`` or ``test``, however the files spell it."""
@@ -71,6 +83,7 @@ class Corpus:
         self.captions.update(other.captions)
         self.split_labels.update(other.split_labels)
         self.aliases.update(other.aliases)
+        self.is_msrvtt |= other.is_msrvtt
 
 
 @dataclass(frozen=True)
@@ -94,7 +107,7 @@ class Table:
 
     def video_names(self, columns: Columns) -> list[str]:
         """Give each row's video, as the file spells it."""
-        heading = columns.find_video(self.headings, self.rows[0], self.path)
+        heading = columns.find_video(self.headings, self.rows, self.path)
         names: list[str] = []
         for row in self.rows:
             name = row.get(heading)
@@ -110,8 +123,8 @@ class Table:
         names = self.video_names(columns)
         ids = identify(dict.fromkeys(names), self.path)
         corpus = Corpus({video: [] for video in ids.values()})
-        rows_captions = self._captions(names, columns.find_captions(self.headings, self.path))
-        for name, captions in zip(names, rows_captions, strict=True):
+        headings = columns.find_captions(self.headings, self.rows, self.path)
+        for name, captions in zip(names, self._captions(names, headings), strict=True):
             corpus.captions[ids[name]] += captions
         if split := columns.find_split(self.headings, self.path):
             for name, row in zip(names, self.rows, strict=True):

@@ -6,7 +6,8 @@ from pathlib import Path
 from onmt_clip4cap.corpora.columns import Columns, Row, headed
 from onmt_clip4cap.corpora.corpus import Corpus, Table
 from onmt_clip4cap.corpora.delimited import parse_table
-from onmt_clip4cap.corpora.ids import identify, is_file_name
+from onmt_clip4cap.corpora.ids import identify, is_file_name, video_id
+from onmt_clip4cap.corpora.msrvtt_ids import is_msrvtt, other_ids
 from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
 from onmt_clip4cap.corpora.pickles import PICKLE_SUFFIXES, read_pickle
 from onmt_clip4cap.errors import InputError, listed
@@ -27,25 +28,37 @@ def read_corpus(
     Args:
         path: the file.
         columns: headings that are not among the usual ones.
-        published_splits: take the splits in an MSR-VTT file's list of videos as a split column.
+        published_splits: take the splits in a JSON file's list of videos as a split column.
     """
     columns = columns or Columns()
+    table, wrapper = _read_table(path, columns)
+    corpus = table.to_corpus(columns)
+    # A table that somebody has divided with a split column is theirs, whatever its videos are.
+    has_split_column = bool(corpus.split_labels)
+    index = _video_index(wrapper)
+    if published_splits:
+        corpus.split_labels |= {
+            video_id(name): {str(row["split"])} for name, row in index.items() if row.get("split")
+        }
+    corpus = _apply_video_index(corpus, index, path)
+    title = f"{Path(path).name} {wrapper.get('info')}"
+    if not has_split_column and is_msrvtt(corpus.captions, title, "sentences" in wrapper):
+        corpus.is_msrvtt, corpus.aliases = True, other_ids(corpus.captions) | corpus.aliases
+    return corpus
+
+
+def _read_table(path: PathLike, columns: Columns) -> tuple[Table, Row]:
+    """Give a file's rows, and the JSON object around them if there is one."""
     suffix = Path(path).suffix.lower()
     if suffix in _SPREADSHEET_SUFFIXES:
         raise InputError(f"{path} is a spreadsheet; save it as CSV UTF-8")
     if suffix in PICKLE_SUFFIXES:
-        return flatten(read_pickle(path), path, columns).to_corpus(columns)
+        return flatten(read_pickle(path), path, columns), {}
     text = read_text(path)
     if not is_json(text, path):
-        return _resolve_msvd_segments(parse_table(text, path, columns)).to_corpus(columns)
+        return _resolve_msvd_segments(parse_table(text, path, columns)), {}
     content = parse_json(text, path)
-    corpus = flatten(content, path, columns).to_corpus(columns)
-    index = _video_index(content)
-    if published_splits:
-        corpus.split_labels |= {
-            video: {str(entry["split"])} for video, entry in index.items() if entry.get("split")
-        }
-    return _apply_video_index(corpus, index, path)
+    return flatten(content, path, columns), content if isinstance(content, dict) else {}
 
 
 def _resolve_msvd_segments(table: Table) -> Table:
@@ -64,10 +77,8 @@ def _resolve_msvd_segments(table: Table) -> Table:
     return Table(table.path, rows, lines)
 
 
-def _video_index(content: object) -> dict[str, Row]:
+def _video_index(content: Row) -> dict[str, Row]:
     """Give the list of videos that MSR-VTT and COCO files keep beside their captions, by id."""
-    if not isinstance(content, dict):
-        return {}
     name, key = ("videos", "video_id") if "sentences" in content else ("images", "id")
     entries = content[name] if isinstance(content.get(name), list) else []
     return {str(entry[key]): entry for entry in entries if isinstance(entry, dict) and key in entry}

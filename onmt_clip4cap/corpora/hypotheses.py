@@ -139,7 +139,7 @@ def _id(name: str, wanted: set[str]) -> str:
 
 
 def _captions(table: Table) -> list[str]:
-    headings = Columns().find_captions(table.headings, table.path)
+    headings = Columns().find_captions(table.headings, table.rows, table.path)
     if len(headings) > 1:
         raise InputError(f"{table.path} has more than one caption a video: {listed(headings)}")
     captions = []

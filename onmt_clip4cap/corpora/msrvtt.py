@@ -1,22 +1,14 @@
 """MSR-VTT and the four ways in which papers split it."""
 
 import logging
-import re
-from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.corpora.prepared import (
-    SPLITS,
-    Output,
-    Prepared,
-    Splits,
-    usable_splits,
-    write_prepared,
-)
+from onmt_clip4cap.corpora.msrvtt_ids import label_standard_splits, other_ids, report_departures
+from onmt_clip4cap.corpora.prepared import Output, Prepared, Splits, usable_splits, write_prepared
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 
@@ -25,18 +17,8 @@ logger = logging.getLogger(__name__)
 SPLIT_CHOICES = ("6k", "7k", "9k", "10k")
 STANDARD_SPLIT = SPLIT_CHOICES[0]
 
-VAL_NUMBERS, TEST_NUMBERS = range(6513, 7010), range(7010, 10000)  # of the standard split
 _TEST_LIST, _TRAIN_LIST = "MSRVTT_JSFUSION_test.csv", "MSRVTT_train.9k.csv"
 _LIST_NAMES = (_TEST_LIST, _TRAIN_LIST, "MSRVTT_train.7k.csv")
-
-
-def other_ids(videos: Iterable[str]) -> dict[str, str]:
-    """Pair ``6513``, as COCO-format copies of MSR-VTT call a video, with ``video6513``."""
-    return {
-        video: match[2] if match[1] else f"video{video}"
-        for video in videos
-        if (match := re.fullmatch(r"(video)?([0-9]{1,4})", video))
-    }
 
 
 def prepare_msrvtt(
@@ -93,22 +75,20 @@ def _read_msrvtt(files: Sequence[Path]) -> Corpus:
         part = read_corpus(file, published_splits=True)
         numbers = filter(str.isdigit, part.captions)
         corpus.add(part.renamed(other_ids(numbers)), file)
+    corpus.aliases |= other_ids(corpus.captions)  # so that the references take results with either
     return corpus
 
 
 def _standard_splits(corpus: Corpus, source: str) -> Splits:
-    splits: Splits = {split: [] for split in SPLITS}
-    for video in sorted(corpus.captions, key=lambda video: (len(video), video)):
-        if video in corpus.split_labels:
-            split = corpus.labelled_split(video, source)
-        elif number := other_ids([video]).get(video):  # merged copies may lack the split
-            split = SPLITS[bisect([VAL_NUMBERS.start, TEST_NUMBERS.start], int(number))]
-        else:
-            raise InputError(
-                f"{source}: {video} has no split, and is not one of MSR-VTT's video0 to "
-                "video9999; use `clip4cap prepare table`"
-            )
-        splits[split].append(video)
+    label_standard_splits(corpus, source)
+    videos = sorted(corpus.captions, key=lambda video: (len(video), video))
+    if stranger := next((video for video in videos if video not in corpus.split_labels), None):
+        raise InputError(
+            f"{source}: {stranger} has no split, and is not one of MSR-VTT's video0 to "
+            "video9999; use `clip4cap prepare table`"
+        )
+    splits = corpus.labelled_splits(videos, source)
+    report_departures(splits, source)
     return splits
 
 

@@ -95,7 +95,7 @@ def write_prepared(
     _replace(Path(output.folder), texts, sources)
     if "train" not in prepared:
         logger.warning(
-            "No video is in the training split; `clip4cap prepare table` makes a split of its own"
+            "No video is in the training split; `clip4cap prepare table --resplit` draws a new one"
         )
     return prepared
 

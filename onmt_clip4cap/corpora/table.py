@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.formats import read_corpus
-from onmt_clip4cap.corpora.prepared import SPLITS, Output, Prepared, Splits, write_prepared
+from onmt_clip4cap.corpora.msrvtt_ids import label_standard_splits, report_departures
+from onmt_clip4cap.corpora.prepared import Output, Prepared, Splits, write_prepared
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 
@@ -60,32 +61,40 @@ def prepare_table(
     random_split: RandomSplit | None = None,
     resplit: bool = False,
 ) -> Prepared:
-    """Prepare any annotation files, split by their split column or else at random.
+    """Prepare any annotation files, split as they say or else at random.
 
     Args:
-        paths: CSV, TSV, JSON or JSON Lines files; MSR-VTT and COCO files count as having no
-            split column.
+        paths: CSV, TSV, JSON or JSON Lines files.
         output: where and how to write.
         columns: headings that are not among the usual ones.
-        random_split: how to split the usable videos when there is no split column.
-        resplit: ignore the split column.
+        random_split: how to split the usable videos when the files do not.
+        resplit: ignore the files' splits.
     """
     corpus = Corpus()
     for path in paths:
-        corpus.add(read_corpus(path, columns), path)
+        corpus.add(read_corpus(path, columns, published_splits=True), path)
     corpus = corpus.named_like(output.featured_videos())
     videos = output.usable(list(corpus.captions), corpus)
-    if corpus.split_labels and not resplit:
-        logger.info("Splitting by the split column; --resplit ignores it")
-        splits = _labelled_splits(videos, corpus, listed(paths))
-    else:
-        splits = (random_split or RandomSplit()).of(videos)
+    splits = None if resplit else _own_splits(videos, corpus, listed(paths))
+    splits = splits or (random_split or RandomSplit()).of(videos)
+    if corpus.is_msrvtt:
+        report_departures(splits, listed(paths))
     skipped = sorted(corpus.captions.keys() - set(videos))
     return write_prepared(corpus, splits, skipped, output, paths)
 
 
-def _labelled_splits(videos: Sequence[str], corpus: Corpus, source: str) -> Splits:
-    splits: Splits = {split: [] for split in SPLITS}
-    for video in sorted(videos):
-        splits[corpus.labelled_split(video, source)].append(video)
+def _own_splits(videos: Sequence[str], corpus: Corpus, source: str) -> Splits | None:
+    """Give the splits that the files state, unless a part of MSR-VTT is of no use with them."""
+    if corpus.is_msrvtt:
+        label_standard_splits(corpus, source)
+    if not corpus.split_labels:
+        return None
+    splits = corpus.labelled_splits(sorted(videos), source)
+    if corpus.is_msrvtt and len(splits["train"]) in (0, len(videos)):
+        logger.warning(
+            "%s: %s of these videos are training videos, so they are split at random",
+            *(source, "all" if splits["train"] else "none"),
+        )
+        return None
+    logger.info("Keeping the splits of %s; --resplit draws new ones", source)
     return splits

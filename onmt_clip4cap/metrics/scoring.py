@@ -23,6 +23,7 @@ class Scores:
         signature: What the scores depend on; compare them only where this is the same.
         n_empty: How many hypotheses have no word. They are scored like any other.
         by_key: The same scores as arrays, in the order of ``per_video``, for resampling.
+        split: The videos' split, such as ``test`` or ``part of val``, if files tell it.
     """
 
     overall: dict[str, float]
@@ -30,6 +31,7 @@ class Scores:
     signature: str
     n_empty: int
     by_key: dict[str, Score] = field(repr=False, compare=False)
+    split: str = "unknown"
 
 
 class Scorer:

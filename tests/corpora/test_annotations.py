@@ -86,9 +86,21 @@ def test_ids_stay_as_written(save, video):
     assert read_references(save("a.csv", f"video,caption\n{video},NaN\n")) == {video: ["NaN"]}
 
 
-def test_a_choice_between_caption_columns_is_reported(save, caplog):
-    assert read_references(save("a.csv", "video,text,caption\nv1,a,b\n")) == {"v1": ["b"]}
-    assert "from caption, not text" in caplog.text
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,youtube_id,caption\n1,xyz,a dog",
+        "id,caption,duration,split\nxyz,a dog,3.5,train",
+        "id,scene,caption\nxyz,park,a dog",
+        "video_id,clip_name,caption\nxyz,abc,a dog",
+        "video,ref,text\nxyz,A-17,a dog",
+        "video,description,text\nxyz,,a dog",
+        "video,text,caption\nxyz,some notes,a dog",
+        "video,tokenized,sentence\nxyz,a do g,a dog",
+    ],
+)
+def test_the_right_columns_are_found_among_others(save, table):
+    assert read_references(save("a.csv", table)) == {"xyz": ["a dog"]}
 
 
 def test_json_numbers_stay_as_written(save):
@@ -116,6 +128,12 @@ REFUSED = [
     ("a.csv", 'video,caption\nv1,"a dog\nv2,a cat\nv3,a 2"\n', "line 2: a quotation mark"),
     ("a.csv", "video,blurb\nv1,a dog\n", "no caption column.*'blurb'.*--caption-column"),
     ("a.csv", "movie,caption\nv1,a dog\n", "no video column.*--video-column"),
+    ("a.csv", "video,ref,blurb\nv1,A-17,a dog\n", "no caption column among 'video', 'ref'"),
+    ("a.csv", "video,ref,text\nv1,see below,a dog\n", "captions: 'ref', 'text'.*--caption-column"),
+    ("a.csv", "id,source,caption\n1,xyz,a dog\n", "videos: 'id', 'source'.*--video-column"),
+    ("a.csv", "id,asset_id,caption\nc1,507,a dog\n", "videos: 'id', 'asset_id'"),
+    ("a.csv", "name,source,caption\nAnn,a b.mp4,a dog\n", "videos: 'name', 'source'"),
+    ("a.csv", "video_id,clip_id,caption\nv,1,a\nv,2,b\n", "videos: 'video_id', 'clip_id'"),
     ("a.csv", "movie,blurb\nv1,a dog\n", "neither a header"),
     ("a.csv", "Column1,Column2\nv1,a dog\n", "neither a header"),
     ("a.csv", "v1,a dog,train\n", "neither a header"),
@@ -173,13 +191,26 @@ def test_python_2_strings_are_utf8(save):
     ("content", "asked"),
     [
         (LAYOUTS["coco.json"], "2"),
-        ({"6513": CAFE}, "video6513"),
-        ({"video6513": CAFE}, "6513"),
+        ({"info": "MSR-VTT", "annotations": [{"image_id": 6513, "caption": CAFE}]}, "video6513"),
+        ({"videos": [], "sentences": [{"video_id": "video6513", "caption": CAFE}]}, "6513"),
         (EXPECTED, "clip.v2.mp4"),
     ],
 )
 def test_references_answer_to_a_videos_other_name(save, content, asked):
     assert read_references(save("a.json", content), [asked])[asked] == CAFE
+
+
+@pytest.mark.parametrize(
+    ("name", "video", "asked"),
+    [
+        ("a.csv", "1", ["1", "video1"]),
+        ("a.csv", "1", ["video1"]),
+        ("a.csv", "video1", ["1"]),
+        ("msrvtt.csv", "1", ["1", "video1"]),
+    ],
+)
+def test_numbered_videos_are_not_taken_for_others(save, name, video, asked):
+    assert list(read_references(save(name, f"{video}.mp4,a dog\n"), asked)) == [video]
 
 
 def test_reading_imports_no_heavy_library(save):

@@ -1,5 +1,7 @@
 import pytest
 
+from onmt_clip4cap.corpora.annotations import read_references
+
 NUMBERS = [0, 6512, 6513, 7009, 7010, 7011, 9999]
 
 
@@ -55,11 +57,51 @@ def test_7k_without_a_list_keeps_the_standard_test_split(prepare, both, caplog):
     assert "Without the 1k-A list" in caplog.text
 
 
-def test_the_files_own_split_wins_over_the_number(prepare, save):
-    content = annotations([0, 1, 2])
-    for video, split in zip(content["videos"], ["test", "validate", "train"], strict=True):
+def labelled(numbers, splits):
+    content = annotations(numbers)
+    for video, split in zip(content["videos"], splits, strict=True):
         video["split"] = split
-    assert numbers_in(prepare("msrvtt", save("a.json", content))) == [[2], [1], [0]]
+    return content
+
+
+@pytest.mark.parametrize("corpus", ["msrvtt", "table"])
+def test_the_files_own_split_is_kept_and_its_contradiction_named(prepare, save, caplog, corpus):
+    path = save("a.json", labelled([0, 6513, 7010], ["test", "validate", "train"]))
+    assert numbers_in(prepare(corpus, path)) == [[7010], [6513], [0]]
+    assert "2 videos change sides (video7010, video0), and 1 standard" in caplog.text
+
+
+@pytest.mark.parametrize("corpus", ["msrvtt", "table"])
+def test_a_file_that_calls_every_video_train_gets_the_standard_split(prepare, save, caplog, corpus):
+    path = save("a.json", labelled(NUMBERS, ["train"] * 7))
+    assert numbers_in(prepare(corpus, path)) == [NUMBERS[:2], NUMBERS[2:4], NUMBERS[4:]]
+    assert "labels every video 'train', but 5 are" in caplog.text
+
+
+def test_prepare_table_keeps_the_standard_split_unless_told(prepare, both, caplog):
+    assert prepare("table", *both) == prepare("msrvtt", *both)
+    assert "go into training" not in caplog.text
+    assert list(map(len, numbers_in(prepare("table", *both, "--resplit")))) == [3, 2, 2]
+    assert "go into training" in caplog.text
+
+
+@pytest.mark.parametrize(("first", "split", "share"), [(7010, "test", "none"), (0, "train", "all")])
+def test_prepare_table_divides_a_part_of_one_split(
+    prepare, save, feature_folder, caplog, first, split, share
+):
+    numbers = range(first, first + 20)
+    features = feature_folder(f"video{n}" for n in numbers[::2])
+    path = save("a.json", labelled(numbers, [split] * 20))
+    files = prepare("table", path, "--features", features, "--skip-missing")
+    assert list(map(len, numbers_in(files))) == [6, 2, 2]
+    assert (
+        f"{share} of these videos are training videos, so they are split at random" in caplog.text
+    )
+
+
+def test_prepared_references_take_results_with_bare_numbers(prepare, both, tmp_path):
+    prepare("msrvtt", *both)
+    assert read_references(tmp_path / "out/test.refs.json", ["7010"])["7010"] == ["a 7010"]
 
 
 def test_bare_numbers_are_msrvtt_videos(prepare, save):

@@ -98,17 +98,6 @@ def test_videos_without_features_need_an_option(prepare, save, feature_folder, t
     assert sorted(kept) == ["a.npy", "c.npy", "e.npy"]
 
 
-def test_a_subset_of_one_msrvtt_split_is_split_anew(prepare, save, feature_folder):
-    videos = [f"video{n}" for n in range(7010, 7030)]
-    annotations = {
-        "videos": [{"video_id": video, "split": "test"} for video in videos],
-        "sentences": [{"video_id": video, "caption": "a dog"} for video in videos],
-    }
-    features = feature_folder(videos[::2])
-    files = prepare("table", save("a.json", annotations), "--features", features, "--skip-missing")
-    assert [len(files[name]) for name in ("train.src", "val.videos", "test.videos")] == [6, 2, 2]
-
-
 def test_resplit_ignores_the_split_column(prepare, save):
     table = save("a.csv", "video,caption,split\nv1,a,1\nv2,b,2\nv3,c,3\n")
     assert len(prepare("table", table, "--resplit")["train.src"]) == 1

@@ -38,7 +38,11 @@ def score(capsys):
 def expected(videos):
     scorer = Scorer({video: REFERENCES[video] for video in videos})
     scores = scorer.score({video: HYPOTHESES[video] for video in videos})
-    return scores.overall | {"signature": scores.signature}
+    return scores.overall | {
+        "signature": scores.signature,
+        "scale": "x1, as in pycocoevalcap; papers print x100",
+        "split": "unknown",
+    }
 
 
 def test_json_has_pycocoevalcaps_keys_and_each_videos_scores_can_be_kept(score):
@@ -51,6 +55,8 @@ def test_json_has_pycocoevalcaps_keys_and_each_videos_scores_can_be_kept(score):
         "ROUGE_L",
         "CIDEr",
         "signature",
+        "scale",
+        "split",
     ]
     assert printed == expected("abc")
     assert json.loads(Path("each.json").read_text())["b"]["ROUGE_L"] == pytest.approx(2 / 3)
@@ -111,6 +117,32 @@ def test_a_split_that_a_table_marks_must_be_whole(score):
 
 
 @pytest.mark.parametrize(
+    ("refs", "videos", "split"),
+    [
+        ("refs.csv", "a\nb", "val"),
+        ("refs.csv", "a", "part of val"),
+        ("refs.csv", "a\nc", "unknown"),
+        ("test.refs.json", "a\nb\nc", "test"),
+        ("test.refs.json", "a\nb", "part of test"),
+    ],
+)
+def test_the_split_is_stated(score, refs, videos, split):
+    Path("refs.csv").write_text("video,caption,split\na,a dog,dev\nb,a man,Val\nc,a cat,test\n")
+    Path("refs.json").rename("test.refs.json")
+    Path("list").write_text(videos)
+    assert score("hyp.json", "--videos", "list", refs=refs)["split"] == split
+
+
+def test_one_video_gets_every_default_metric_but_cider(score, caplog):
+    Path("list").write_text("b\n")
+    printed = score("hyp.json", "--videos", "list")
+    assert (printed["ROUGE_L"], "CIDEr" in printed) == (pytest.approx(2 / 3), False)
+    assert "CIDEr is left out: with one video" in caplog.text
+    with pytest.raises(SystemExit, match="one video"):
+        score("hyp.json", "--videos", "list", "--metrics", "bleu,rouge,cider")
+
+
+@pytest.mark.parametrize(
     ("known_as", "named", "first", "end"),
     [("video", "video", 6513, 7010), ("video", "", 6513, 7010), ("vid", "vid", 1301, 1971)],
 )
@@ -118,10 +150,12 @@ def test_a_standard_split_must_be_whole(score, known_as, named, first, end):
     write_references({f"{known_as}{number}": ["a dog"] for number in range(first - 5, end)})
     hypotheses = {f"{named}{number}": "a dog" for number in range(first, end)}
     oracle.write_results(Path("hyp.json"), hypotheses)
-    assert score("hyp.json")["signature"].startswith(f"videos:{end - first}|")
+    printed = score("hyp.json")
+    assert printed["signature"].startswith(f"videos:{end - first}|")
+    assert printed["split"] == ("val" if first == 6513 else "test")
     hypotheses.popitem()
     oracle.write_results(Path("hyp.json"), hypotheses)
-    with pytest.raises(SystemExit, match="not a whole split"):
+    with pytest.raises(SystemExit, match="not a whole split" if named else "not in refs.json"):
         score("hyp.json")
 
 
