@@ -43,17 +43,16 @@ def vote_files(
         For each video in ``explain``, a table of its candidates and their scores.
     """
     is_text = check_output(output, [*hypotheses, videos], WRITTEN_FORMATS) == "text"
-    if videos is not None:
-        ids = read_video_ids(videos)
-    else:
-        ids = _line_numbers(hypotheses, output) if is_text else None
+    ids = None if videos is None else read_video_ids(videos)
+    if ids is None and is_text:
+        ids = _line_numbers(hypotheses, output)
     systems = [read_hypotheses(path, ids) for path in hypotheses]
     for path, system in zip(hypotheses, systems, strict=True):
         check_same_videos(system, systems[0], path, hypotheses[0])
     explain = list(map(composed, explain))
     check_all_in(explain, systems[0], "--explain", hypotheses[0])
     result = vote(systems, metrics)
-    integers = {v: v for system in systems for v in system if isinstance(v, IntegerId)}
+    integers = {str(v): v for system in systems for v in system if isinstance(v, IntegerId)}
     write_hypotheses(output, {integers.get(v, v): text for v, text in result.hypotheses.items()})
     return "".join(_explanation(result, video, hypotheses) for video in explain)
 
