@@ -1,24 +1,28 @@
 #!/usr/bin/env bash
-# Usage: recipes/screenshot.sh QUICKSTART_DIR PICTURE.png
+# Usage: recipes/screenshot.sh WORK_DIR PICTURE.png
 #
-# Makes the manual's picture of "clip4cap report". It compares the model that quickstart.sh left in
-# QUICKSTART_DIR with two that train for a shorter time. Needs chromium.
+# Makes the manual's picture of "clip4cap report", which compares three checkpoints of a small model
+# on videos of moving shapes. Needs chromium.
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
-(($# == 2)) || fail "usage: $0 QUICKSTART_DIR PICTURE.png"
-work=$1 picture=$2
-count_gpus
+(($# == 2)) || { echo "usage: $0 WORK_DIR PICTURE.png" >&2 && exit 1; }
+picture=$(realpath "$2")
+python "$(dirname "${BASH_SOURCE[0]}")/shapes.py" "$1/videos"
+cd "$1"
 
-for steps in 60 150; do
-  train "$work" "$work/model$steps" 32 -encoder_type clip4cap -decoder_type clip4cap -rnn_size 128 \
-    -dec_layers 2 -train_steps "$steps" -seed 1
-  caption "$work/lists/test.videos" "$work/features" "$work/captions$steps.txt" \
-    "$work/model$steps/model.pt"
+clip4cap prepare table videos/captions.csv -o lists --test-fraction 0.25 # enough for intervals
+clip4cap extract videos -o features
+onmt_preprocess -data_type vec -src_dir features -train_src lists/train.src \
+  -train_tgt lists/train.tgt -save_data data -overwrite
+onmt_train -data data -encoder_type clip4cap -decoder_type clip4cap -rnn_size 128 -dec_layers 2 \
+  -batch_size 32 -train_steps 300 -save_checkpoint_steps 50 -seed 1
+for step in 50 150 300; do
+  onmt_translate -data_type vec -model "model_step_$step.pt" -src_dir features \
+    -src lists/test.videos -output "$step steps.txt"
 done
-clip4cap report "$work"/captions{60,150,}.txt --names {60,150,600}" steps" -o "$work/report.html" \
-  --videos "$work/lists/test.videos" --refs "$work/lists/test.refs.json" --video-dir "$work/videos"
+clip4cap report {50,150,300}" steps.txt" --videos lists/test.videos --refs lists/test.refs.json \
+  --video-dir videos -o report.html
 
 options=(--headless --hide-scrollbars --disable-background-networking --disable-component-update)
 ((EUID)) || options+=(--no-sandbox) # Chromium refuses to run as root with its sandbox
-chromium "${options[@]}" --user-data-dir="$work/chromium" --window-size=1180,812 \
-  --screenshot="$picture" "file://$(realpath "$work/report.html")"
+chromium "${options[@]}" --user-data-dir=chromium --window-size=1180,880 \
+  --screenshot="$picture" "file://$PWD/report.html"

@@ -47,9 +47,9 @@ def write_report(
     Returns:
         The videos that could not be decoded, each with the reason. The page has their captions.
     """
+    check_output(output, [*hypotheses, references, videos], ["html"])
     systems = read_systems(hypotheses, references, videos, names, partial)
     found = _video_files(systems.references, video_dir, references) if video_dir else {}
-    check_output(output, [*hypotheses, references, videos, *found.values()], ["html"])
     with written_aside(output) as stream:
         content = describe(systems, metrics)
         strips = make_strips(found) if found else Strips()

@@ -1,3 +1,4 @@
+import csv
 import json
 import random
 import shutil
@@ -46,13 +47,13 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """Open a page, which must neither complain nor ask for any other file."""
-    page, faults = browser.new_page(), []
+    page, faults = browser.new_page(permissions=["clipboard-read"]), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda x: x.url.endswith("/page.html") or faults.append(x.url))
 
-    def open_it():
-        page.goto(Path("page.html").resolve().as_uri())
+    def open_it(view=""):
+        page.goto(Path("page.html").resolve().as_uri() + view)
         return page
 
     yield open_it
@@ -82,23 +83,197 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
-def test_table_shows_scores_intervals_and_differences_from_any_baseline(open_page):
-    report(poor=POOR, good=GOOD)
+def report_many(*options, n_videos=60):
+    """Report on a poor system and two that differ by chance. Return their statistics."""
+    chance, words = random.Random(0), [f"word{n}" for n in range(50)]
+    truth = {f"v{n}": chance.choices(words, k=8) for n in range(n_videos)}
+    systems = {
+        name: {
+            video: " ".join(x if chance.random() < share else "um" for x in caption)
+            for video, caption in truth.items()
+        }
+        for name, share in [("poor", 0.4), ("good", 0.81), ("best", 0.8)]
+    }
+    references = {video: [" ".join(caption)] for video, caption in truth.items()}
+    report(*options, references=references, **systems)
+    scorer = Scorer(references)
+    return Bootstrap({name: scorer.score(captions) for name, captions in systems.items()})
+
+
+def copied_table(page):
+    """Return the rows and cells that a spreadsheet gets from copying the table."""
+    page.evaluate("getSelection().selectAllChildren(document.getElementById('systems'))")
+    page.keyboard.press("Control+c")
+    copied = page.evaluate("navigator.clipboard.readText()").replace("−", "-")
+    return [line.split("\t") for line in copied.strip("\n").splitlines()]
+
+
+def download(page, link):
+    with page.expect_download() as started:
+        page.get_by_role("link", name=link).click()
+    return Path(started.value.path()).read_text("utf-8-sig").splitlines(keepends=True)
+
+
+def test_table_copies_and_downloads_with_a_row_a_system_and_a_cell_a_figure(open_page):
+    bootstrap = report_many()
     page = open_page()
-    scorer = Scorer(REFERENCES)
-    bootstrap = Bootstrap({"poor": scorer.score(POOR), "good": scorer.score(GOOD)})
     for metric, key, system, baseline in [
         ("CIDEr", "CIDEr", "good", "poor"),
-        ("BLEU-4", "Bleu_4", "poor", "good"),
+        ("BLEU-4", "Bleu_4", "good", "best"),
     ]:
         page.select_option("#metric", label=metric)
         page.select_option("#baseline", label=baseline)
-        row = page.locator("#systems tbody tr", has_text=system).text_content().replace("−", "-")
         value, low, high = (100 * x for x in bootstrap.interval(system, key))
-        assert f"{value:.1f} {low:.1f}–{high:.1f}" in row
-        gain, low, high, p = bootstrap.difference(system, baseline, key)
-        assert row.endswith(f"{100 * gain:+.1f} {100 * low:+.1f} to {100 * high:+.1f}{p:.3f}")
-    assert "1 empty caption" in row
+        *gains, p = bootstrap.difference(system, baseline, key)
+        gain, least, most = (100 * x for x in gains)
+
+        heading, *rows = copied_table(page)
+        (row,) = [row for row in rows if row[0] == system]
+        assert len(rows) == 3 and len(row) == len(heading)
+        assert row[heading.index(metric) :][:2] == [f"{value:.1f}", f"{low:.1f}–{high:.1f}"]
+        printed_p = "<0.001" if p < 0.001 else f"{p:.3f}"
+        assert row[-3:] == [f"{gain:+.1f}", f"{least:+.1f} to {most:+.1f}", printed_p]
+
+        (row,) = [x for x in csv.DictReader(download(page, "CSV")) if x["system"] == system]
+        columns = [metric + x + end for x in ("", " difference") for end in ("", " low", " high")]
+        expected = pytest.approx([value, low, high, gain, least, most, p], abs=1e-4)
+        assert [float(row[x]) for x in [*columns, "p"]] == expected and row["baseline"] == baseline
+
+        (row,) = [x for x in download(page, "LaTeX") if x.startswith(f"{{{system}}}")]
+        assert f"[{low:.1f}, {high:.1f}]" in row and f"${gain:+.1f}$" in row
+        assert row.endswith(f"${printed_p}$ \\\\\n")
+
+
+def test_too_few_videos_get_no_intervals(open_page):
+    report(poor=POOR, good=GOOD)
+    page = open_page()
+    assert copied_table(page)[0][1:] == ["BLEU-4", "ROUGE-L", "CIDEr", "CIDEr over baseline", "p"]
+    assert "1 empty caption" in copied_table(page)[2][0]
+    assert " to " not in page.text_content("#lead")
+    assert "low" not in download(page, "CSV")[0] and "[" not in "".join(download(page, "LaTeX"))
+
+
+def test_names_stay_text_in_downloads(open_page):
+    names = ['=1+1,"x"', " @SUM(A1)", "[a]_b & 5% \\input{c}\n\n#$~^<é"]
+    report("--names", *names, a=GOOD, b=GOOD, c=GOOD)
+    page = open_page()
+    rows = list(csv.DictReader(download(page, "CSV")))
+    assert [row["system"] for row in rows] == [f"'{names[0]}", f"'{names[1]}", names[2]]
+    assert rows[1]["baseline"] == f"'{names[0]}"
+    assert download(page, "LaTeX")[-3].startswith(
+        r"{[a]\_b \& 5\% \textbackslash{}input\{c\} \#\$"
+        r"\textasciitilde{}\textasciicircum{}\textless{}é} & "
+    )
+
+
+def test_the_best_system_is_tested_against_the_next_best(open_page):
+    bootstrap = report_many()
+    gain, low, high, p = bootstrap.difference("best", "good", "CIDEr")
+    assert open_page().text_content("#lead").replace("−", "-") == (
+        f"best against the next best, good: {100 * gain:+.1f} CIDEr "
+        f"({100 * low:+.1f} to {100 * high:+.1f}), p = {p:.3f}, which is not significant."
+    )
+
+
+def test_going_back_a_reload_and_a_link_keep_the_view(open_page):
+    def view():
+        controls = "[...document.querySelectorAll('select, input')].map(x => [x.value, x.checked])"
+        return page.inner_text("main"), page.evaluate(controls)
+
+    report_many()
+    page = open_page()
+    opening = view()
+    for control, value in [("metric", "BLEU-4"), ("baseline", "good"), ("order", "gain")]:
+        page.select_option(f"#{control}", value)
+    page.get_by_role("checkbox", name="poor").uncheck()
+    page.fill("#search", "word*")
+    page.keyboard.press("Enter")
+    page.click("#next")
+    chosen, link = view(), page.evaluate("location.hash")
+    assert "Page 2 of 3" in chosen[0]
+    page.goto("about:blank")
+    page.go_back()
+    assert view() == chosen
+    page.reload()
+    assert view() == chosen
+    for address, expected in [("#baseline=gone&order=x&page=-3", opening), (link, chosen)]:
+        page.evaluate(
+            "x => new Promise(y => { addEventListener('hashchange', y); location = x })", address
+        )
+        assert view() == expected
+
+
+@pytest.mark.parametrize("medium", ["print", "screen"])
+def test_the_table_prints_whole_and_names_stay_in_a_narrow_window(open_page, medium):
+    report_many("--names", *(f"transformer_with_a_very_long_name_{n}" * 2 for n in range(3)))
+    page, width = open_page(), {"print": 680, "screen": 390}[medium]  # A4 less its margins
+    page.emulate_media(media=medium)
+    page.set_viewport_size({"width": width, "height": 800})
+    if medium == "screen":
+        page.evaluate("document.querySelector('.scrolls').scrollLeft = 9999")
+    cells = page.locator("#systems tbody tr:first-child td")
+    name, p = cells.first.bounding_box(), cells.last.bounding_box()
+    assert 0 <= name["x"] < name["x"] + name["width"] <= p["x"] < p["x"] + p["width"] <= width
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_the_headers_tick_box_follows_the_rows_and_keys_keep_their_focus(open_page):
+    report_many()
+    page = open_page()
+    every, poor = (page.get_by_role("checkbox", name=name) for name in ("System", "poor"))
+    poor.uncheck()
+    assert every.evaluate("box => [box.checked, box.indeterminate]") == [False, True]
+    poor.check()
+    assert every.evaluate("box => [box.checked, box.indeterminate]") == [True, False]
+    every.focus()
+    for n_ticked in (0, 4):
+        page.keyboard.press("Space")
+        assert page.locator("#systems :checked").count() == n_ticked
+    page.focus("#next")
+    for number in (2, 3, 3):
+        page.keyboard.press("Enter")
+        assert texts(page, "#position") == [f"Page {number} of 3"]
+        assert 0 < page.locator("#next:focus").bounding_box()["y"] < page.viewport_size["height"]
+
+
+def test_an_order_that_cannot_be_had_says_so(open_page):
+    report(poor=POOR, good=GOOD)
+    for view, reason in [
+        ("order=loss&subject=poor", "poor is the baseline"),
+        ("order=gain&hide=good", "poor is the baseline"),
+        ("order=spread&hide=good", "Fewer than two systems"),
+        ("hide=good&hide=poor", "No system is ticked"),
+    ]:
+        page = open_page(f"#{view}")
+        page.reload()
+        assert page.inner_text("#unsorted").startswith(reason)
+        assert texts(page, "h3") == list(REFERENCES)
+    page.select_option("#subject", "good")
+    assert page.is_hidden("#unsorted")
+
+
+def test_search_finds_whole_words_and_phrases_in_any_quotes(open_page):
+    captions = {
+        "a": "a Cat, and the man’s dog",
+        "b": "education on vacation",
+        "c": "cats and a dog runs to a café",
+        "d": "runs dog 一只cat在睡觉 caf",
+    }
+    report(references={video: ["x y", "z"] for video in captions}, only=captions)
+    page = open_page("#order=listed")
+    for search, videos, marks in [
+        ("cat", "ad", ["Cat", "cat"]),
+        ("cat*", "acd", ["Cat", "cats", "cat"]),
+        ("*cation", "b", ["education", "vacation"]),
+        ("caf", "d", ["caf"]),
+        ("cafe\u0301", "c", ["café"]),
+        ("man's", "a", ["man’s"]),
+        ("睡", "d", ["睡"]),
+        ('"y z"', "", []),
+        *((f"{x}dog runs{y}", "c", ["dog runs"]) for x, y in ['""', "“”", "„“", "«»", "‘’", '" ']),
+    ]:
+        page.fill("#search", search)
+        assert (texts(page, "h3"), texts(page, "mark")) == (list(videos), marks), search
 
 
 def test_videos_are_sorted_worst_first_and_can_be_searched(open_page):
@@ -211,6 +386,7 @@ def test_bad_input_is_refused_and_nothing_is_overwritten(monkeypatch):
         (["good.json"] * 101, {}, "1 to 100 systems"),
         (["good.json"], {"names": ["a", "b"]}, "1 files but 2 --names"),
         (["good.json"], {"output": "good.json"}, "is one of the inputs"),
+        (["absent.json"], {"output": "x.tex"}, "x.tex is the name of a tex file"),
         (["good.json"], {"video_dir": "videos"}, "holds none of the scored videos"),
     ]:
         with pytest.raises(InputError, match=message):
