@@ -1,22 +1,41 @@
-"""The paths that only a GPU takes."""
+"""The paths that only a GPU takes, on a real one if there is one and else on a pretend one."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import torch
-from toy import STOCK_RNN, STOCK_TRANSFORMER, TINY, lines, onmt, shell, translate, weights
+from toy import (
+    STOCK_RNN,
+    STOCK_TRANSFORMER,
+    TINY,
+    lines,
+    onmt,
+    shell,
+    translate,
+    weights,
+)
 
 from onmt_clip4cap.cli.main import main
+from onmt_clip4cap.devices import count_usable_gpus
 from onmt_clip4cap.features import read_features
+from onmt_clip4cap.model.packing import Packing
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
-    pytest.mark.usefixtures("project"),
-]
+pytest_plugins = ["pretend_gpu"]
+HAS_GPU = count_usable_gpus() > 0
 TRAIN = "-data data -gpu_ranks 0 -valid_refs val.refs.json -train_steps 150"
+
+
+@pytest.fixture(autouse=True)
+def gpu(project, request):
+    # Nothing is left of the last test's pretence.
+    assert (count_usable_gpus() > 0) == HAS_GPU
+    assert not torch.overrides.has_torch_function([torch.ones(1)])
+    if not HAS_GPU:
+        request.getfixturevalue("pretend_gpu")
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
@@ -60,6 +79,7 @@ def test_self_critical_training_changes_every_weight_and_keeps_good_captions(dty
     assert translate("-model model_step_20.pt -gpu 0") == lines("val.best")
 
 
+@pytest.mark.skipif(not HAS_GPU, reason="another process cannot see the pretend GPU")
 def test_torchrun_gives_its_process_the_gpu():
     command = "python -m torch.distributed.run --master-addr 127.0.0.1 --no-python onmt_train"
     assert "cuda:0" in shell(f"{command} -data data {TINY} -train_steps 2").stderr
@@ -122,3 +142,51 @@ def test_caption_goes_from_video_files_to_sentences(colours, tiny_clip, capsys):
     files = [f"videos/{name}.mp4" for name in colours]
     main(["caption", "model_step_300.pt", *files, "--backbone", tiny_clip])
     assert capsys.readouterr().out.split()[1::2] == colours
+
+
+# The rest need the pretend GPU, also beside a real one.
+
+
+def test_a_tensor_left_on_the_cpu_is_caught(pretend_gpu, monkeypatch):
+    monkeypatch.setattr(Packing, "_tensor", lambda self, values: torch.from_numpy(values))
+    assert translate("-model words_best.pt") == lines("val.best")
+    with pytest.raises(RuntimeError, match="same device, but .* got cpu and cuda:0"):
+        translate("-model words_best.pt -gpu 0")
+
+
+def test_the_pretend_gpu_refuses_what_cuda_does_in_any_thread(pretend_gpu):
+    pretend_gpu.n_cards = 2
+    on_cpu = torch.arange(3)
+    on_card = on_cpu.cuda()
+    assert (on_card[on_cpu] + on_cpu[1]).cpu().numpy().tolist() == [1, 2, 3]
+    for fault, message in [
+        (lambda: on_card + on_card.to("cuda:1"), "cuda:0 and cuda:1"),
+        (lambda: torch.cat([on_card[1:], on_cpu]), "cpu and cuda:0"),
+        (lambda: on_cpu[on_card], "indices should be"),
+        (lambda: on_card.__setitem__(on_card, on_cpu), "index_put_"),
+        (lambda: on_card.numpy(), "on the CPU"),
+        (lambda: on_cpu.to("cuda:2"), "invalid device ordinal"),
+    ]:
+        with ThreadPoolExecutor() as pool, pytest.raises((RuntimeError, TypeError), match=message):
+            pool.submit(fault).result()
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [(6, "float32"), (7, "float16"), (8, "bfloat16")])
+def test_the_named_card_is_used_and_its_age_decides_the_precision(
+    pretend_gpu, capsys, capability, dtype
+):
+    pretend_gpu.n_cards, pretend_gpu.capability = 2, (capability, 0)
+    translate("-model words_best.pt -gpu 1")
+    assert pretend_gpu.used_cards == {1}
+    onmt("train", f"{TRAIN} {TINY} -model_dtype auto -train_steps 2")
+    assert f"cuda:0 in torch.{dtype}" in capsys.readouterr().err
+
+
+def test_search_waits_for_the_device_no_more_often_with_more_videos(pretend_gpu):
+    Path("many.videos").write_text(Path("val.videos").read_text() * 5)
+    n_waits = []
+    for videos in ("val.videos", "many.videos"):
+        pretend_gpu.waits.clear()
+        translate(f"-model words_best.pt -gpu 0 -fp32 -src {videos}")
+        n_waits.append(pretend_gpu.waits.total())
+    assert 0 < n_waits[0] == n_waits[1]
