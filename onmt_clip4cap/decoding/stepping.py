@@ -1,7 +1,7 @@
 """Running clip4cap models one token at a time, for a changing set of partial captions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,6 +61,20 @@ def top_tokens(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, token_ids.gather(1, places)
 
 
+def ensemble_mean(each: Iterator[Tensor], of_probabilities: bool) -> Tensor:
+    """Average models' log-probabilities as they are made, so that memory holds only their sum."""
+    total, n_models = next(each), 1
+    for scores in each:
+        total, n_models = total.float(), n_models + 1
+        if of_probabilities:
+            torch.logaddexp(total, scores.float(), out=total)
+        else:
+            total += scores
+    if n_models == 1:
+        return total
+    return total.sub_(math.log(n_models)) if of_probabilities else total.div_(n_models)
+
+
 class Stepper:
     """Gives the next token's distribution under one model, or the mean of several.
 
@@ -98,19 +112,16 @@ class Stepper:
         by_video = Packing(
             self._video_of_caption.bincount(minlength=self._n_remembered), self.device
         )
-        each = []
-        for model, memory, history in zip(
-            self._models, self._memories, self._histories, strict=True
-        ):
-            states, _ = model.decoder.decode(token_ids, by_caption, by_video, memory, history)
-            # 16 bits will do: they lose less of a likely token's result than of its logit.
-            each.append(model.generator.logits(states).log_softmax(dim=1))
-        if len(each) == 1:
-            return each[0]
-        stacked = torch.stack(each).float()
-        if self._mean_of_probabilities:
-            return stacked.logsumexp(dim=0) - math.log(len(each))
-        return stacked.mean(dim=0)
+        # 16 bits will do: they lose less of a likely token's result than of its logit.
+        each = (
+            model.generator.logits(
+                model.decoder.decode(token_ids, by_caption, by_video, memory, history)[0]
+            ).log_softmax(dim=1)
+            for model, memory, history in zip(
+                self._models, self._memories, self._histories, strict=True
+            )
+        )
+        return ensemble_mean(each, self._mean_of_probabilities)
 
     def keep(self, captions: Tensor) -> None:
         """Go on with these captions, which may repeat but must stay in the order of videos."""

@@ -1,11 +1,14 @@
 """Captioning feature sequences with any ``vec`` model or ensemble."""
 
+import logging
+import sys
 from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from onmt.decoders.ensemble import EnsembleGenerator
 from onmt.models import NMTModel
 from onmt.translate import GNMTGlobalScorer, Translator
 from torch import Tensor
@@ -15,12 +18,14 @@ from onmt_clip4cap.decoding.beam_search import BeamSearch
 from onmt_clip4cap.decoding.consensus import Consensus
 from onmt_clip4cap.decoding.sampling import Sampler
 from onmt_clip4cap.decoding.settings import Evaluation
-from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens
+from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens, ensemble_mean
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.model.decoder import Clip4CapDecoder
 from onmt_clip4cap.model.freezing import freeze
 from onmt_clip4cap.model.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 BATCH_SIZE, GPU_BATCH_SIZE = 128, 1024  # videos
 SAMPLES_FOR_A_VIDEO = 16  # that batch size, times this, is how many consensus draws at once
@@ -41,6 +46,15 @@ def is_all_clip4cap(model: NMTModel) -> bool:
     return all(isinstance(member.decoder, Clip4CapDecoder) for member in members_of(model))
 
 
+class _SummingGenerator(EnsembleGenerator):
+    """OpenNMT-py's own would stack the scores of all the models."""
+
+    def forward(self, hidden: Sequence[Tensor], *copy_inputs: Any, **named: Any) -> Tensor:
+        pairs = zip(self.model_generators, hidden, strict=True)
+        each = (generator(states, *copy_inputs, **named) for generator, states in pairs)
+        return ensemble_mean(each, self._raw_probs)
+
+
 class CaptionTranslator(Translator):
     """OpenNMT-py's translator, with a faster search for the cases that allow it.
 
@@ -53,6 +67,8 @@ class CaptionTranslator(Translator):
         super().__init__(model, fields, *args, **kwargs)
         self.vocabulary = vocabulary = Vocabulary(fields)
         self.members = members_of(model)
+        if isinstance(stock := model.generator, EnsembleGenerator):
+            model.generator = _SummingGenerator(stock.model_generators, stock._raw_probs)
         ours = [x.decoder for x in self.members if isinstance(x.decoder, Clip4CapDecoder)]
         self.is_clip4cap = is_all_clip4cap(model)
         self.device, self.dtype = next(model.parameters()).device, torch.float32
@@ -62,6 +78,7 @@ class CaptionTranslator(Translator):
         self.sample_from_topk: int = min(self.sample_from_topk, len(vocabulary.tokens))
         self.banned_ids = vocabulary.not_words if ours else []
         self.consensus: Consensus | None = None  # takes the place of beam search
+        self._most_videos = sys.maxsize  # at once; falls when the device runs out of memory
 
     @classmethod
     def with_defaults(
@@ -97,7 +114,35 @@ class CaptionTranslator(Translator):
         targets: Sequence[list[int]] | None = None,
         with_attention: bool = False,
     ) -> tuple[list[list[Hypothesis]], list[float]]:
-        """Return each video's ``n_best`` hypotheses, and each target's log-probability."""
+        """Return each video's ``n_best`` hypotheses, and each target's log-probability.
+
+        A batch that does not fit the device's memory is halved, for this call and later ones.
+        """
+        hypotheses: list[list[Hypothesis]] = []
+        gold_scores: list[float] = []
+        while len(hypotheses) < len(videos):
+            rows = slice(len(hypotheses), len(hypotheses) + self._most_videos)
+            try:
+                found, scores = self._search(videos[rows], (targets or [])[rows], with_attention)
+            except torch.OutOfMemoryError:
+                self._take_fewer_than(len(videos[rows]))
+            else:
+                hypotheses += found
+                gold_scores += scores
+        return hypotheses, gold_scores
+
+    def _take_fewer_than(self, n_videos: int) -> None:
+        if n_videos == 1:
+            raise InputError(
+                f"{self.device} has too little free memory to caption one video; use fewer "
+                "models, beams or samples, or another device"
+            ) from None
+        self._most_videos = (n_videos + 1) // 2
+        logger.info("%s is out of memory; taking %d videos at once", self.device, self._most_videos)
+
+    def _search(
+        self, videos: Sequence[Tensor], targets: Sequence[list[int]], with_attention: bool
+    ) -> tuple[list[list[Hypothesis]], list[float]]:
         device = self.device
         needs_host = (
             not self.is_clip4cap
@@ -155,7 +200,11 @@ class CaptionTranslator(Translator):
             ids = [[vocabulary.start_id, *targets[i], vocabulary.end_id] for i in order]
             tgt = pad_sequence([torch.tensor(x) for x in ids], padding_value=vocabulary.pad_id)
             batch.tgt = tgt[:, :, None].to(device)
-        results = self.translate_batch(batch, [], with_attention)
+        try:
+            results = self.translate_batch(batch, [], with_attention)
+        finally:  # or the next batch would have less memory
+            for member in self.members:
+                member.decoder.state.clear()
 
         rows = torch.tensor(order).argsort().tolist()
         hypotheses = [

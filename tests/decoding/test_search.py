@@ -4,11 +4,18 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onmt.decoders.ensemble import EnsembleGenerator
 from toy import lines, random_translator, random_videos, translate
 
+from onmt_clip4cap.decoding.consensus import Consensus
 from onmt_clip4cap.decoding.stepping import Stepper
 from onmt_clip4cap.devices import choose_search_dtype, fastest_dtype, has_int8, mixed_precision
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.metrics.cider import WordWeights
+from onmt_clip4cap.metrics.comparison import Captions
 from onmt_clip4cap.model.freezing import freeze
+
+pytest_plugins = ["pretend_gpu"]
 
 
 def assert_same(actual, expected):
@@ -100,3 +107,55 @@ def test_a_cpu_without_bfloat16_searches_in_int8(project, monkeypatch):
     assert chosen == [torch.int8, torch.float32]
     for options in ("", "-int8", "-consensus 16", "-block_ngram_repeat 2"):
         assert translate(f"-model words_best.pt {options}") == lines("val.best")
+
+
+@pytest.mark.parametrize("raw_probs", [False, True])
+def test_an_ensembles_scores_are_the_stock_means(raw_probs):
+    ours = random_translator(0, 3, raw_probs).model.generator
+    stock, states = EnsembleGenerator(ours.model_generators, raw_probs), torch.randn(3, 5, 16)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(states), stock(states))
+
+
+def on_gpu(translator):
+    translator.model.cuda()
+    translator.device = translator._dev = torch.device("cuda", 0)
+    return translator
+
+
+@pytest.mark.parametrize("options", [{}, {"raw_probs": True}, {"block_ngram_repeat": 2}])
+def test_an_ensemble_does_not_keep_every_models_scores(pretend_gpu, options):
+    def memory_of_a_search(n_models):
+        translator = on_gpu(random_translator(0, n_models, beam_size=2, max_length=2, **options))
+        for model in translator.members:  # a vocabulary whose scores outweigh all else
+            weight, bias = torch.zeros(50_000, 16), torch.arange(50_000) * -1.0
+            model.generator.weight.data, model.generator.bias.data = weight.cuda(), bias.cuda()
+        before = pretend_gpu.peak_memory = pretend_gpu.memory
+        translator.search(random_videos(8))
+        return pretend_gpu.peak_memory - before
+
+    assert memory_of_a_search(8) < 1.1 * memory_of_a_search(3)
+
+
+@pytest.mark.parametrize("kind", ["beam", "consensus", "given captions"])
+def test_a_batch_that_does_not_fit_is_halved_with_the_same_results(pretend_gpu, caplog, kind):
+    translator, videos = (
+        on_gpu(random_translator(0, 2, beam_size=3, max_length=6)),
+        random_videos(13),
+    )
+    targets = [[4 + n % 9] for n in range(13)] if kind == "given captions" else None
+    if kind == "consensus":
+        translator.consensus = Consensus(8, WordWeights.from_corpus(Captions([["a b"], ["c"]])))
+    weights = pretend_gpu.memory
+    expected, expected_scores = translator.search(videos, targets)
+    pretend_gpu.memory_limit = weights + (pretend_gpu.peak_memory - weights) // 3
+    with caplog.at_level("INFO"):
+        found, scores = translator.search(videos, targets)
+        assert_same(found, expected)
+        assert scores == pytest.approx(expected_scores, abs=1e-4) and "out of memory" in caplog.text
+        caplog.clear()
+        translator.search(videos, targets)
+        assert not caplog.text
+    pretend_gpu.memory_limit = weights
+    with pytest.raises(InputError, match="cuda:0 has too little free memory to caption one video"):
+        translator.search(videos, targets)
