@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--partial", action="store_true", help="take result files that hold part of a split"
     )
     add_metrics_option(parser, SCORING_METRICS)
+    parser.set_defaults(metrics=None)  # which leaves out what a single video cannot have
 
 
 def run(args: argparse.Namespace) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from onmt_clip4cap.corpora import msrvtt, msvd
+from onmt_clip4cap.corpora import msrvtt_ids, msvd
+from onmt_clip4cap.corpora.annotations import read_annotations
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.report.results import describe, read_systems
 from onmt_clip4cap.report.strips import Strips, make_strips
 from onmt_clip4cap.storage import PathLike
@@ -30,7 +30,7 @@ def write_report(
     videos: PathLike | None = None,
     video_dir: PathLike | None = None,
     names: Sequence[str] | None = None,
-    metrics: Iterable[str] = SCORING_METRICS,
+    metrics: Iterable[str] | None = None,
     partial: bool = False,
 ) -> dict[str, str]:
     """Write one HTML page that compares systems, overall and video by video.
@@ -42,6 +42,7 @@ def write_report(
         videos: A list of the videos to score.
         video_dir: A folder of video files, to show frames from. It need not hold them all.
         names: The systems' names; by default, their files' names.
+        metrics: By default BLEU, ROUGE-L and, with two videos or more, CIDEr.
         partial: Take the videos that the hypotheses have, even if that is part of a split.
 
     Returns:
@@ -62,7 +63,8 @@ def write_report(
 def _video_files(ids: Collection[str], folder: PathLike, references: PathLike) -> dict[str, Path]:
     """Find these videos' files, under either of the names that MSR-VTT and MSVD have for them."""
     paths = find_videos([folder])
-    other_ids = msrvtt.other_ids(ids)
+    is_msrvtt = msrvtt_ids.is_msrvtt(ids) or read_annotations(references).is_msrvtt
+    other_ids = msrvtt_ids.other_ids(ids) if is_msrvtt else {}
     if not any(video in paths for video in ids):
         other_ids |= msvd.other_ids(paths, [Path(references), Path(folder)])
     named = {video: paths.get(video) or paths.get(other_ids.get(video, "")) for video in ids}

@@ -12,7 +12,7 @@ from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.metrics.bootstrap import N_RESAMPLES, Bootstrap
 from onmt_clip4cap.metrics.names import METRIC_KEYS, checked_metrics, printed_name
-from onmt_clip4cap.metrics.score_files import references_to_score
+from onmt_clip4cap.metrics.score_files import default_metrics, references_to_score
 from onmt_clip4cap.metrics.scoring import Scorer, check_same_videos
 from onmt_clip4cap.storage import PathLike
 
@@ -68,12 +68,14 @@ def _short_names(paths: Sequence[PathLike]) -> list[str]:
     return list(map(str, relative))
 
 
-def describe(systems: Systems, metrics: Iterable[str]) -> dict[str, Any]:
+def describe(systems: Systems, metrics: Iterable[str] | None) -> dict[str, Any]:
     """Score the systems, and lay out all text and figures as the page's script reads them.
 
     Scores are ×100. ``differences[metric][a][b]`` is system ``a`` minus the earlier system ``b``.
     """
-    metrics = checked_metrics(metrics)
+    metrics = checked_metrics(
+        default_metrics(len(systems.references)) if metrics is None else metrics
+    )
     with Scorer(systems.references, metrics) as scorer:
         scores = {name: scorer.score(captions) for name, captions in systems.captions.items()}
     bootstrap = Bootstrap(scores)

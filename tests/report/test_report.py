@@ -339,6 +339,22 @@ def test_frames_are_shown_in_order_and_a_bad_video_is_named(open_page, caplog):
     assert first + last == pytest.approx([255, 0, 0, 255, 0, 0, 255, 255], abs=20)
 
 
+def test_only_msrvtt_finds_video1_under_the_id_1(open_page):
+    for name in ("video1", "2"):
+        write_video(f"videos/{name}.mp4", "color=red:d=1")
+    captions = {"1": "a cat", "2": "a dog"}
+    hypotheses = write_results("system.json", captions.items())
+    for references, pictured in [("own.json", ["2"]), ("msrvtt_val.json", ["1", "2"])]:
+        write_results(references, captions.items())
+        write_report([hypotheses], references, "page.html", video_dir="videos")
+        assert texts(open_page(), "article:has(img) h3") == pictured
+
+
+def test_a_single_video_is_reported_without_cider(open_page):
+    report(references={"cat": REFERENCES["cat"]}, only={"cat": "a cat"})
+    assert texts(open_page(), "#metric option") == ["BLEU-4", "ROUGE-L"]
+
+
 def test_strips_shrink_to_fit_the_page(caplog):
     files = {"a": write_video("a.mp4", "testsrc2=d=2,noise=alls=40:allf=t")}
     full = len(make_strips(files).pictures["a"])
