@@ -3,14 +3,17 @@
 # Nothing is imported until used: the start-up hook loads this package in every Python process.
 __version__ = "0.1.0"
 
+_HOMES = {"Captioner": "decoding.captioner", "train_captioner": "training.launching"}
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner as Captioner
+    from onmt_clip4cap.training.launching import train_captioner as train_captioner
 else:
 
-    def __getattr__(name: str) -> type:
-        if name != "Captioner":
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from onmt_clip4cap.decoding.captioner import Captioner
+        from importlib import import_module
 
-        return Captioner
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -3,7 +3,7 @@
 
 stage=1       # the first stage to run
 stop_stage=99 # the last
-gpus=auto     # how many to train on; auto is one if there is any
+gpus=auto     # how many to train on; auto is one if there is any that works
 
 log() { printf '\n== %s\n' "$*" >&2; }
 
@@ -51,8 +51,29 @@ count_gpus() {
   [[ $gpus == auto ]] || return 0
   gpus=0
   if command -v nvidia-smi > /dev/null; then
-    gpus=$(python -c 'import torch; print(min(torch.cuda.device_count(), 1))')
+    gpus=$(python -c 'from onmt_clip4cap.devices import choose_device
+print(int(choose_device().type == "cuda"))')
   fi
+}
+
+# on_all_gpus COMMAND...: run a clip4cap command with a process for each GPU.
+on_all_gpus() {
+  if ((gpus > 1)); then torchrun --standalone --nproc-per-node "$gpus" --no-python "$@"; else "$@"; fi
+}
+
+# check_metrics NAMES: fail now, and not after hours, if a metric lacks Java or its jars.
+check_metrics() {
+  clip4cap score <(echo '{"1": "a dog", "2": "a cat"}') --refs <(echo '{"1": "a dog", "2": "a cat"}') \
+    --metrics "$1" > /dev/null
+}
+
+# check_disk WORK_DIR GB: fail unless the folder, with what it holds already, has this much room.
+check_disk() {
+  local free used
+  mkdir -p "$1"
+  free=$(df -Pk "$1" | awk 'NR == 2 { print $4 }') used=$(du -sk "$1" | cut -f 1)
+  (((free + used) / 1000000 >= $2)) || fail "this needs about $2 GB of disk, and $1 has room for" \
+    "$(((free + used) / 1000000)); choose another folder, or lower disk_gb in a --setting file"
 }
 
 # begin_stage N TITLE: succeeds if the stage is wanted.
@@ -78,35 +99,13 @@ preprocess() {
 # train DATA_DIR MODEL_DIR BATCH_SIZE [OPTION...]: the batch is shared among the GPUs. Leaves
 # MODEL_DIR/model.pt, the best checkpoint if there was validation on captions and else the last.
 train() {
-  mkdir -p "$2"
-  {
-    flock 9 # a second run into this folder waits, and then finds the work done
-    train_alone "$@"
-  } 9> "$2/.lock"
-}
-
-train_alone() {
-  local data=$1/data folder=$2 batch_size=$3 inputs newest options=()
+  local data=$1/data folder=$2 batch_size=$3 chosen devices=()
   shift 3
-  inputs="$batch_size $* $(cat "$data".*.pt | cksum)"
-  newest=$(newest_checkpoint "$folder")
-  if [[ -n $newest && $(< "$folder/inputs") != "$inputs" ]]; then
-    fail "$folder was trained on other data or options; remove it, or work in another folder"
-  fi
-  [[ ! -e $folder/model.pt ]] || return 0
-  save_output "$folder/inputs" echo "$inputs"
-  [[ -z $newest ]] || options+=(-train_from "$newest")
   # shellcheck disable=SC2207
-  ((gpus == 0)) || options+=(-world_size "$gpus" -gpu_ranks $(seq 0 $((gpus - 1))))
-  onmt_train -model_type vec -data "$data" -save_model "$folder/model" -log_file "$folder/log" \
-    -batch_size $((batch_size / (gpus ? gpus : 1))) "$@" "${options[@]}"
-  newest=$(newest_checkpoint "$folder")
-  [[ ! -e $folder/model_best.pt ]] || newest=model_best.pt
-  ln -s "$(basename "$newest")" "$folder/model.pt"
-}
-
-newest_checkpoint() {
-  [[ ! -d $1 ]] || find "$1" -maxdepth 1 -name 'model_step_*.pt' | sort -V | tail -n 1
+  ((gpus == 0)) || devices=(-world_size "$gpus" -gpu_ranks $(seq 0 $((gpus - 1))))
+  chosen=$(onmt_train -model_type vec -data "$data" -save_model "$folder/model" \
+    -log_file "$folder/log" -batch_size $((batch_size / (gpus ? gpus : 1))) "$@" "${devices[@]}")
+  ln -sfn "$(basename "$chosen")" "$folder/model.pt"
 }
 
 # caption LIST FEATURES OUTPUT CHECKPOINT...

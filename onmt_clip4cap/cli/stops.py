@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=Evaluation.max_length,
         metavar="N",
-        help=f"tokens{default}",
+        help="tokens (default: 100, or as many as the longest training caption)",
     )
     add("--device", default=Evaluation.device, help=f"cpu, cuda, cuda:1...{default}")
     add(
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--allow-tuned-videos",
         action="store_true",
-        help="accept videos that the matching model was tuned on",
+        help="accept videos that the captioner or its matching model was trained on",
     )
 
 

@@ -17,7 +17,7 @@ class StopRequests:
     """
 
     def __init__(self) -> None:
-        self._number = 0
+        self.number = 0
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "StopRequests":
@@ -34,15 +34,15 @@ class StopRequests:
     def agreed(self, device: torch.device) -> int:
         """Return the signal that any process of the job has had, or 0. All of them must ask."""
         if not dist.is_initialized():
-            return self._number
-        number = torch.tensor(self._number, device=device)
+            return self.number
+        number = torch.tensor(self.number, device=device)
         dist.all_reduce(number, dist.ReduceOp.MAX)
         return int(number)
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if number == self._number == signal.SIGINT:
+        if number == self.number == signal.SIGINT:
             raise KeyboardInterrupt
-        self._number = number
+        self.number = number
 
 
 def obey(number: int) -> None:

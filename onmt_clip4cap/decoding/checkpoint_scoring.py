@@ -10,13 +10,14 @@ from onmt_clip4cap import __version__
 from onmt_clip4cap.corpora.cleaning import clean
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.decoding.settings import Evaluation, Split
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
 from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.stops import PERPLEXITY
 from onmt_clip4cap.storage.writing import write_text
+from onmt_clip4cap.training.leaks import describe_leak, video_digests
 
 
 class CheckpointScorer:
@@ -29,6 +30,7 @@ class CheckpointScorer:
         self._references = references_of(videos, split.videos, split.references)
         self._paths = locate_features(videos, split.features, str(split.videos))
         self._evaluation, self._cache = evaluation, cache
+        self._runs: dict[str, Path] = {}  # by id, with a checkpoint of each
         self._scorer = Scorer(self._references, evaluation.metrics)
 
         decoding = {**vars(evaluation), "metrics": None}
@@ -36,8 +38,8 @@ class CheckpointScorer:
             json.dumps([__version__, decoding, self._references]).encode()
         )
         self._features = list(map(read_features, self._paths))
-        for features in self._features:
-            self._inputs.update(features.data)
+        self._digests = video_digests(self._features)
+        self._inputs.update(self._digests.data)
 
     def __call__(self, checkpoint: Path) -> tuple[dict[str, str], dict[str, float]]:
         """Return a checkpoint's caption of each video, and its scores and perplexity."""
@@ -45,18 +47,26 @@ class CheckpointScorer:
         digest.update(f"{checkpoint.resolve()} {status.st_size} {status.st_mtime_ns}".encode())
         path = self._cache / f"{digest.hexdigest()[:32]}.json"
         result = json.loads(path.read_bytes()) if path.exists() else self._caption(checkpoint)
+        self._check_same_run(checkpoint, result["run"])
         metrics = str(self._evaluation.metrics)
         if metrics not in result:
             result[metrics] = self._scorer.score(result["captions"]).overall
             write_text(path, json.dumps(result))
         return result["captions"], result[metrics] | {PERPLEXITY: result[PERPLEXITY]}
 
+    def _check_same_run(self, checkpoint: Path, run: str) -> None:
+        self._runs.setdefault(run, checkpoint)
+        if len(self._runs) > 1:
+            raise InputError(
+                f"{listed(self._runs.values())} are checkpoints of different runs; give one run"
+            )
+
     def close(self) -> None:
         self._scorer.close()
 
     def _caption(self, checkpoint: Path) -> dict[str, Any]:
         # Imported here, so that a rerun with nothing new does not wait for torch.
-        from onmt_clip4cap.decoding.loading import load_model
+        from onmt_clip4cap.decoding.loading import load_model, max_length_for
         from onmt_clip4cap.decoding.translator import CaptionTranslator
         from onmt_clip4cap.devices import choose_device, choose_search_dtype
         from onmt_clip4cap.training.validation import perplexity
@@ -67,15 +77,19 @@ class CheckpointScorer:
         loaded.check_origin(
             self._paths, None if options.allow_tuned_videos else "--allow-tuned-videos"
         )
+        leak = describe_leak(self._digests, self._paths, loaded.trained_videos, checkpoint)
+        if leak and not options.allow_tuned_videos:
+            raise InputError(f"{leak}; leave them out, or pass --allow-tuned-videos")
         videos = list(map(loaded.fit_video, self._features, self._paths))
         translator = CaptionTranslator.with_defaults(
             loaded.model,
             loaded.fields,
             choose_search_dtype(options.precision, device),
             beam_size=options.beam_size,
-            max_length=options.max_length,
+            max_length=options.max_length or max_length_for(loaded.opt),
         )
         return {
+            "run": loaded.run_id,
             "captions": dict(zip(self._references, translator.best_captions(videos), strict=True)),
             PERPLEXITY: perplexity(loaded, videos, self._targets, translator.dtype),
         }

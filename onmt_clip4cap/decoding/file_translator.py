@@ -8,12 +8,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from onmt.translate import GNMTGlobalScorer
 from onmt.utils.misc import report_matrix
 from onmt.utils.parse import ArgumentParser
 
-from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble
+from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble, max_length_for
 from onmt_clip4cap.decoding.stepping import Hypothesis
 from onmt_clip4cap.decoding.translator import (
     ALPHA,
@@ -26,7 +27,9 @@ from onmt_clip4cap.decoding.translator import (
 from onmt_clip4cap.devices import choose_device, choose_search_dtype
 from onmt_clip4cap.errors import InputError, host_checks
 from onmt_clip4cap.feature_lists import locate_features, read_names
+from onmt_clip4cap.features import read_features
 from onmt_clip4cap.storage.writing import written_aside
+from onmt_clip4cap.training.leaks import describe_leak, video_digests
 from onmt_clip4cap.unset_options import unset_options
 
 logger = logging.getLogger(__name__)
@@ -45,6 +48,8 @@ class FileTranslator(CaptionTranslator):
         _check_options(opt)
         device = choose_device(f"cuda:{opt.gpu}" if opt.gpu >= 0 else "cpu")
         loaded = load_ensemble(opt.models, device, opt.avg_raw_probs)
+        if "max_length" in unset_options(opt):
+            opt.max_length = max_length_for(loaded.opt)
         if is_all_clip4cap(loaded.model):
             _apply_clip4cap_defaults(opt, device)
         scorer = GNMTGlobalScorer.from_opt(opt)
@@ -81,12 +86,20 @@ class FileTranslator(CaptionTranslator):
 
         results: list[list[Hypothesis]] = []
         gold_scores: list[float] = []
+        digests = []
         for first in range(0, len(paths), batch_size):
             rows = slice(first, first + batch_size)
-            videos = [self.loaded.read_video(path) for path in paths[rows]]
+            features = [read_features(path) for path in paths[rows]]
+            digests.append(video_digests(features))
+            videos = list(map(self.loaded.fit_video, features, paths[rows]))
             hypotheses, scores = self.search(videos, targets[rows], attn_debug)
             results += hypotheses
             gold_scores += scores
+
+        names = [path.name for path in paths]
+        trained_videos, model = self.loaded.trained_videos, self.loaded.source
+        if leak := describe_leak(np.concatenate(digests), names, trained_videos, model):
+            logger.warning("%s", leak)
 
         captions = [[self.vocabulary.decode(x.token_ids) for x in best] for best in results]
         for i, path in enumerate(paths):

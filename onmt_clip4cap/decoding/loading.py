@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,14 @@ from onmt_clip4cap.model.building import build_model
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.training.checkpoints import (
     load_checkpoint,
+    run_of,
     target_tokens,
     trained_on,
+    trained_videos_of,
     word_weights_of,
 )
+
+MAX_LENGTH = 100  # OpenNMT-py's default
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class LoadedModel:
     opt: Namespace
     manifest: Manifest | None
     word_weights: WordWeights | None  # of the training captions
+    trained_videos: np.ndarray  # their features' digests
+    run_id: str
 
     def consensus(self, n_samples: int, **sampling: Any) -> Consensus:
         """Return what makes a translator choose among ``n_samples`` of this model's captions."""
@@ -71,6 +77,11 @@ class LoadedModel:
         return torch.from_numpy(thinned(features, self.opt.max_frames))
 
 
+def max_length_for(opt: Namespace) -> int:
+    """Return how many tokens search may write: no training caption would be cut off."""
+    return max(MAX_LENGTH, vars(opt).get("longest_caption", 0) + 1)
+
+
 def load_model(path: PathLike, device: torch.device) -> LoadedModel:
     checkpoint = load_checkpoint(path)
     opt = ArgumentParser.ckpt_model_opts(checkpoint["opt"])
@@ -89,6 +100,8 @@ def load_model(path: PathLike, device: torch.device) -> LoadedModel:
         opt,
         trained_on(checkpoint),
         word_weights_of(checkpoint),
+        trained_videos_of(checkpoint),
+        run_of(checkpoint)["id"],
     )
 
 
@@ -116,4 +129,7 @@ def load_ensemble(
     manifest = known[0].manifest if known else None
     ensemble = EnsembleModel([member.model for member in members], mean_of_probabilities).eval()
     word_weights = next(filter(None, (member.word_weights for member in members)), None)
-    return LoadedModel(first.source, ensemble, first.fields, first.opt, manifest, word_weights)
+    trained = np.concatenate([member.trained_videos for member in members])
+    return replace(
+        first, model=ensemble, manifest=manifest, word_weights=word_weights, trained_videos=trained
+    )

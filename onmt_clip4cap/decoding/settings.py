@@ -22,12 +22,12 @@ class Evaluation:
 
     metrics: tuple[str, ...] | str = SCORING_METRICS
     beam_size: int = 5
-    max_length: int = 100
+    max_length: int | None = None  # 100 tokens, or as many as the longest training caption
     cleans_references: bool = True  # for perplexity, as ``clip4cap prepare`` cleans captions
     device: str = "auto"
     precision: str = "auto"
     allow_tuned_videos: bool = False
 
     def __post_init__(self) -> None:
-        if min(self.beam_size, self.max_length) < 1:
+        if self.beam_size < 1 or (self.max_length is not None and self.max_length < 1):
             raise InputError("--beam-size and --max-length must be 1 or more")

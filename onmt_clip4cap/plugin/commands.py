@@ -3,11 +3,13 @@
 import logging
 from argparse import Namespace
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 from onmt_clip4cap.errors import InputError, host_checks, listed, reported_by
 from onmt_clip4cap.plugin.patching import around
 from onmt_clip4cap.plugin.repairs import careful_torch
+from onmt_clip4cap.storage.outputs import check_output
+from onmt_clip4cap.unset_options import given_options
 
 logger = logging.getLogger(__name__)
 
@@ -17,13 +19,35 @@ def apply(module: ModuleType) -> None:
     command = module.__name__.rpartition(".")[2]
     if command in ROUTES:
         around(module, command)(ROUTES[command])
-    if command in ("average_models", "release_model"):
-        vars(module)["torch"] = careful_torch()
+    else:
+        _guard_copying(module)
 
     @around(module, "main")
     def _(stock: Callable) -> None:
         with reported_by(f"onmt_{command}"):
             stock()
+
+
+def _guard_copying(module: ModuleType) -> None:
+    """Hold a command that writes one checkpoint from others to the rule for outputs."""
+    from onmt_clip4cap.training.checkpoints import average_checkpoints, check_copy_output
+
+    torch, inputs = careful_torch(), []
+
+    def load(path: str) -> object:
+        inputs.append(path)
+        return torch.load(path)
+
+    def average_models(model_files: list[str], fp32: bool = False) -> object:
+        inputs.extend(model_files)
+        return average_checkpoints(model_files, fp32)
+
+    def save(checkpoint: object, path: str) -> None:
+        sources, inputs[:] = list(inputs), []
+        check_copy_output(path, sources)
+        torch.save(checkpoint, path)
+
+    vars(module).update(torch=SimpleNamespace(load=load, save=save), average_models=average_models)
 
 
 def _preprocess(stock: Callable, opt: Namespace) -> None:
@@ -55,14 +79,18 @@ def _preprocess(stock: Callable, opt: Namespace) -> None:
 def _train(stock: Callable, opt: Namespace) -> None:
     from onmt.inputters.vec_dataset import VecSeqField
 
-    from onmt_clip4cap.training.launching import launch
+    from onmt_clip4cap.processes import Process
+    from onmt_clip4cap.training.launching import launch, start_logging
     from onmt_clip4cap.training.shards import load_fields
 
     fields = load_fields(f"{opt.data}.vocab.pt")
     if isinstance(fields, dict) and isinstance(fields["src"], VecSeqField):
-        launch(opt)
+        given = given_options(opt)
+        start_logging(given)
+        if (chosen := launch(given)) and Process.from_environment().is_main:
+            print(chosen)
         return
-    names = ("init_univl", "init_bert", "valid_refs", "max_frames", "scst")
+    names = ("init_univl", "init_bert", "valid_refs", "max_frames", "scst", "overwrite")
     values = ("vec", "clip4cap", "adamw", "linear", "bf16", "auto")
     choices = ("model_type", "encoder_type", "decoder_type", "optim", "decay_method", "model_dtype")
     for_videos = [f"-{name}" for name in names if getattr(opt, name)]
@@ -81,6 +109,9 @@ def _translate(stock: Callable, opt: Namespace) -> None:
 
     from onmt_clip4cap.decoding.file_translator import translate
 
+    inputs = [*opt.models, opt.src, opt.tgt, opt.config, opt.phrase_table]
+    for output in filter(None, [opt.output, opt.log_file]):
+        check_output(output, inputs, by_name=opt.data_type == "vec")
     if opt.data_type != "vec":
         if opt.consensus:
             raise InputError("-consensus needs -data_type vec")
@@ -90,15 +121,8 @@ def _translate(stock: Callable, opt: Namespace) -> None:
     translate(opt)
 
 
-def _average_models(stock: Callable, model_files: list[str], fp32: bool = False) -> object:
-    from onmt_clip4cap.training.checkpoints import average_checkpoints
-
-    return average_checkpoints(model_files, fp32)
-
-
 ROUTES: dict[str, Callable] = {
     "preprocess": _preprocess,
     "train": _train,
     "translate": _translate,
-    "average_models": _average_models,
 }

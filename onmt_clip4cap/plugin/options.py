@@ -23,7 +23,8 @@ def _add_leak_option(group: Any) -> None:
     _add(
         group,
         "allow_tuned_videos",
-        "Accept videos that the matching model was tuned on. Scores on them are inflated.",
+        "Accept videos that the captioner or its matching model was trained on. Scores on them "
+        "are inflated.",
         action="store_true",
     )
 
@@ -103,6 +104,12 @@ def add_train_options(parser: ArgumentParser) -> None:
         "scst",
         "Continue the -train_from model with self-critical training: draw -captions_per_video "
         "captions of each video, and reward them by CIDEr.",
+        action="store_true",
+    )
+    _add(
+        group,
+        "overwrite",
+        "Delete the checkpoints that another run has left under -save_model.",
         action="store_true",
     )
     _add(group, "weight_decay", "Weight decay of -optim adamw.", type=float, default=0.01)

@@ -33,6 +33,7 @@ def check_output(
     inputs: Iterable[PathLike | None],
     formats: Sequence[str] = ("text",),
     chosen: str | None = None,
+    by_name: bool = True,
 ) -> str:
     """Refuse an output that breaks the rule, and return the format to write.
 
@@ -41,6 +42,7 @@ def check_output(
         formats: those that the command writes, each called by its usual ending, or ``text`` or
             ``checkpoint``. The first is for a name that promises none.
         chosen: the format that an option asks for.
+        by_name: whether the name's ending counts. A translation's ``.pt`` is Portuguese.
     """
     path = Path(output)
     if path.is_dir():
@@ -50,7 +52,7 @@ def check_output(
     if any(_is_same_file(path, Path(source)) for source in inputs if source):
         raise InputError(f"{output} is one of the inputs; choose another name for the output")
     allowed = [chosen] if chosen else formats
-    named = format_named_by(path)
+    named = format_named_by(path) if by_name else None
     if named == "text" and named not in allowed and allowed[0] not in ("html", CHECKPOINT):
         named = None  # JSON or subtitles in a .txt file mislead nobody
     if named not in (None, *allowed):

@@ -1,5 +1,6 @@
 """Which captions make up each batch, and the tensors for them."""
 
+import math
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,7 +66,7 @@ class Examples:
         self.tokens_per_caption = np.array([len(ids) - 1 for ids in captions])  # to predict
         self._token_ids = np.fromiter(chain.from_iterable(captions), np.int64)
         self._first_tokens = _starts(self.tokens_per_caption + 1)
-        self._device = device
+        self.device = device
 
     def __len__(self) -> int:
         return len(self.video_of_caption)
@@ -87,9 +88,9 @@ class Examples:
         frames = torch.from_numpy(_ranges(self._first_frames[videos], n_frames))
         tokens = _ranges(self._first_tokens[captions], n_tokens)
         return Batch(
-            self._features.index_select(0, frames.to(self._features.device)).to(self._device),
-            torch.from_numpy(self._token_ids[tokens]).to(self._device),
-            torch.from_numpy(self._token_ids[tokens + 1]).to(self._device),
+            self._features.index_select(0, frames.to(self._features.device)).to(self.device),
+            torch.from_numpy(self._token_ids[tokens]).to(self.device),
+            torch.from_numpy(self._token_ids[tokens + 1]).to(self.device),
             torch.from_numpy(n_frames),
             torch.from_numpy(np.add.reduceat(n_tokens, firsts)),
             torch.from_numpy(n_tokens),
@@ -116,6 +117,9 @@ class BatchPlan:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return chain.from_iterable(self.epoch(number) for number in count())
+
+    def steps_per_epoch(self, batches_a_step: int) -> int:
+        return math.ceil(len(self.epoch(0)) / batches_a_step)
 
     def epoch(self, number: int) -> list[np.ndarray]:
         """Return the caption numbers in each batch of one epoch."""

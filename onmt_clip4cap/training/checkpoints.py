@@ -1,7 +1,8 @@
 """Checkpoints: OpenNMT-py's dictionary, with one more key for what captioning and resuming need."""
 
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from onmt_clip4cap.host_pickles import allow_host_classes
 from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import checkpoint_weights
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import CHECKPOINT, check_output
 from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import load_torch_file
 from onmt_clip4cap.training.model_size import check_model_size
@@ -28,9 +30,8 @@ def make_checkpoint(
     model: NMTModel,
     fields: dict[str, Any],
     opt: Namespace,
-    manifest: Manifest | None,
-    word_weights: WordWeights | None,
-    optimizer_state: dict[str, Any] | None,
+    provenance: dict[str, Any],
+    optimizer_state: dict[str, Any],
 ) -> Checkpoint:
     weights = model.state_dict()
     return {
@@ -39,11 +40,23 @@ def make_checkpoint(
         "vocab": fields,
         "opt": opt,
         "optim": optimizer_state,
-        "clip4cap": {
-            "format_version": FORMAT_VERSION,
-            "features": manifest and manifest.to_dict(),
-            "word_weights": word_weights and _as_tensors(word_weights),
-        },
+        "clip4cap": provenance,
+    }
+
+
+def make_provenance(
+    manifest: Manifest | None,
+    word_weights: WordWeights | None,
+    trained_videos: np.ndarray,
+    run: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Return a checkpoint's ``clip4cap`` entry, which the functions below read."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "features": manifest and manifest.to_dict(),
+        "word_weights": word_weights and _as_tensors(word_weights),
+        "trained_videos": torch.from_numpy(trained_videos),
+        "run": dict(run),
     }
 
 
@@ -62,6 +75,18 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
     return checkpoint
 
 
+def check_copy_output(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    """Let a copy of checkpoints replace only another copy, never what a training run saved."""
+    check_output(output, inputs, [CHECKPOINT])
+    if Path(output).is_file() and Path(output).stat().st_size:
+        try:
+            is_copy = load_checkpoint(output).get("optim") is None
+        except InputError:
+            is_copy = False
+        if not is_copy:
+            raise InputError(f"{output} is not a copy that can be made again; choose another name")
+
+
 def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
     return next((name for name, x in weights.items() if not x.float().sum().isfinite()), None)
 
@@ -70,6 +95,27 @@ def trained_on(checkpoint: Checkpoint) -> Manifest | None:
     """Return how the features that trained a checkpoint were made, if that is known."""
     content = checkpoint.get("clip4cap", {}).get("features")
     return content and Manifest.from_dict(content)
+
+
+def trained_videos_of(checkpoint: Checkpoint) -> np.ndarray:
+    """Return the digests of all videos that are known to have trained a checkpoint."""
+    none = torch.zeros(0, dtype=torch.int64)
+    return checkpoint.get("clip4cap", {}).get("trained_videos", none).numpy()
+
+
+def run_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the ``id`` of a checkpoint's run and, as far as recorded, what the run was given."""
+    if recorded := checkpoint.get("clip4cap", {}).get("run"):
+        return recorded
+    # Without a record, these options tell runs apart, since resuming never changes them.
+    names = "seed", "encoder_type", "enc_layers", "dec_layers", "dec_rnn_size", "learning_rate"
+    options = [vars(checkpoint["opt"]).get(name) for name in names]
+    return {"id": f"{options} {len(target_tokens(checkpoint['vocab']))}"}
+
+
+def steps_done(checkpoint: Checkpoint) -> int:
+    """Return how many steps a checkpoint's optimizer has taken; 0 if it has none."""
+    return (checkpoint.get("optim") or {}).get("training_step", 1) - 1
 
 
 def word_weights_of(checkpoint: Checkpoint) -> WordWeights | None:
@@ -99,6 +145,7 @@ def average_checkpoints(paths: Sequence[PathLike], fp32: bool = False) -> Checkp
     first = load_checkpoint(paths[0])
     # New tensors: adding in place would count tied weights twice.
     totals = {name: x.to(torch.float64, copy=True) for name, x in checkpoint_weights(first).items()}
+    trained_videos = trained_videos_of(first)
     for path in paths[1:]:
         other = load_checkpoint(path)
         weights = checkpoint_weights(other)
@@ -111,6 +158,9 @@ def average_checkpoints(paths: Sequence[PathLike], fp32: bool = False) -> Checkp
         check_same_origin(trained_on(first), paths[0], trained_on(other), path)
         for name, total in totals.items():
             total += weights[name]
+        trained_videos = np.union1d(trained_videos, trained_videos_of(other))
+    if "clip4cap" in first:
+        first["clip4cap"]["trained_videos"] = torch.from_numpy(trained_videos)
     for part, prefix in [("model", ""), ("generator", "generator.")]:
         first[part] = {
             name: (totals[prefix + name] / len(paths)).to(torch.float32 if fp32 else x.dtype)

@@ -1,53 +1,103 @@
-"""Starting a training job's processes: by ``torchrun``, by ``-world_size``, or just this one."""
+"""Starting a run's processes: by ``torchrun``, by ``-world_size``, or just this one."""
 
 import logging
 import os
-from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 import torch
 from onmt.utils.logging import init_logger
 from torch import multiprocessing
 
+from onmt_clip4cap.compute.signals import StopRequests, obey
 from onmt_clip4cap.devices import choose_device
 from onmt_clip4cap.errors import InputError, reported_by
-from onmt_clip4cap.processes import process_group
+from onmt_clip4cap.processes import Process, process_group
+from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import check_output
+from onmt_clip4cap.training.options import Options, checked, stock_defaults
 from onmt_clip4cap.training.run import train
+from onmt_clip4cap.training.run_files import RunFiles
 
 
-def launch(opt: Namespace) -> None:
-    """Train a ``vec`` model, and return when every process of this machine has ended."""
+def train_captioner(
+    data: PathLike, save_model: PathLike, device: str = "auto", **options: Any
+) -> Path | None:
+    """Do what ``onmt_train`` does, and return the checkpoint that the run chooses.
+
+    That is the best one by validation or, if captions are not validated, the last. It is None
+    only if ``keep_checkpoint=0`` left neither.
+
+    Args:
+        data: ``onmt_preprocess``'s ``-save_data``.
+        save_model: the start of the checkpoints' names. The same call again resumes.
+        device: where to compute, unless ``gpu_ranks`` or ``world_size`` starts several processes.
+        options: ``onmt_train``'s, such as ``rnn_size=256``. The model's types default to clip4cap.
+    """
+    if not (options.get("train_from") or {"encoder_type", "decoder_type"} & options.keys()):
+        options |= {"encoder_type": "clip4cap", "decoder_type": "clip4cap"}
+    given = checked({"data": data, "save_model": save_model, **options})
+    if given.get("log_file"):
+        start_logging(given)
+    return launch(given, device)
+
+
+def launch(given: Options, device: str = "cpu") -> Path | None:
+    """Train with these options, and return when every process of this machine has ended."""
+    given = {"save_model": stock_defaults()["save_model"], **given}
+    world_size, gpu_ranks = given.get("world_size", 1), given.get("gpu_ranks")
     if "WORLD_SIZE" in os.environ and "RANK" in os.environ:  # torchrun has started the others
-        _join(opt, choose_device("auto"))
-        return
-    if opt.world_size < max(len(opt.gpu_ranks), 1):
+        obey(_join(given, choose_device("auto")))
+    elif world_size < len(gpu_ranks or [0]):
         raise InputError("-world_size must be at least 1, and at least the number of -gpu_ranks")
-    ranks = opt.gpu_ranks or range(opt.world_size)
-    devices = [choose_device(f"cuda:{i}" if opt.gpu_ranks else "cpu") for i in range(len(ranks))]
-    if opt.world_size == 1:
-        _join(opt, devices[0])
+    elif world_size == 1:
+        obey(_join(given, choose_device("cuda:0" if gpu_ranks else device)))
+    else:
+        _spawn(given, list(gpu_ranks or range(world_size)))
+    return next(reversed(RunFiles(given["save_model"]).all()), None)
+
+
+def start_logging(given: Options) -> None:
+    if not Process.from_environment().is_main:
+        logging.disable(logging.WARNING)
         return
-    try:
-        multiprocessing.spawn(_worker, (opt, list(ranks), devices), nprocs=len(ranks))
-    except multiprocessing.ProcessExitedException as error:
-        raise InputError(f"training stopped, because {error}") from None
+    if log_file := given.get("log_file"):
+        check_output(log_file, [given.get("config"), given.get("valid_refs")])
+        Path(log_file).parent.mkdir(parents=True, exist_ok=True)
+    init_logger(log_file, int(given.get("log_file_level", 0)))
 
 
-def _worker(index: int, opt: Namespace, ranks: list[int], devices: list[torch.device]) -> None:
+def _spawn(given: Options, ranks: list[int]) -> None:
+    names = [f"cuda:{i}" if given.get("gpu_ranks") else "cpu" for i in range(len(ranks))]
+    arguments = (given, ranks, list(map(choose_device, names)))
+    with StopRequests() as requests:
+        workers = multiprocessing.spawn(_worker, arguments, nprocs=len(ranks), join=False)
+        try:
+            while not workers.join(timeout=0.2):
+                if requests.number:  # a signal that only this process got; they save, and end
+                    for worker in workers.processes:
+                        worker.terminate()
+        except multiprocessing.ProcessExitedException as error:
+            obey(requests.number)
+            raise InputError(f"training stopped, because {error}") from None
+
+
+def _worker(index: int, given: Options, ranks: list[int], devices: list[torch.device]) -> None:
+    options = stock_defaults() | dict(given)
     os.environ.update(
         RANK=str(ranks[index]),
-        WORLD_SIZE=str(opt.world_size),
-        MASTER_ADDR=opt.master_ip,
-        MASTER_PORT=str(opt.master_port),
+        WORLD_SIZE=str(options["world_size"]),
+        MASTER_ADDR=options["master_ip"],
+        MASTER_PORT=str(options["master_port"]),
     )
     torch.set_num_threads(max(torch.get_num_threads() // len(ranks), 1))
     with reported_by("onmt_train"):
-        _join(opt, devices[index])
+        start_logging(given)
+        if number := _join(given, devices[index]):
+            raise SystemExit(128 + number)
 
 
-def _join(opt: Namespace, device: torch.device) -> None:
-    with process_group(device, opt.gpu_backend if device.type == "cuda" else None) as process:
-        if process.is_main:
-            init_logger(opt.log_file, int(opt.log_file_level))
-        else:
-            logging.disable(logging.WARNING)
-        train(opt, device, process)
+def _join(given: Options, device: torch.device) -> int:
+    backend = given.get("gpu_backend") if device.type == "cuda" else None
+    with process_group(device, backend) as process:
+        return train(given, device, process)

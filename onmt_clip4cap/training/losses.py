@@ -7,6 +7,7 @@ from argparse import Namespace
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from onmt.models import NMTModel
 from onmt.utils import Statistics
@@ -53,9 +54,15 @@ class CrossEntropy(torch.autograd.Function):
 class Loss(nn.Module):
     """Turns a batch into its summed loss, and the number of tokens predicted correctly."""
 
+    model: NMTModel
+
     def statistics(self) -> Statistics:
         """Return an empty tally of those two, for progress reports."""
         return Statistics()
+
+    def count(self, tokens_per_caption: np.ndarray) -> int:
+        """Return how many terms the loss of these captions has."""
+        return int(tokens_per_caption.sum())
 
 
 class Clip4CapLoss(Loss):

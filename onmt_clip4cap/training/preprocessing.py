@@ -1,6 +1,7 @@
 """``onmt_preprocess -data_type vec``: check lists and features, and write shards and vocabulary."""
 
 import logging
+import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ from onmt_clip4cap.training.shards import (
     shard_name,
     shard_paths,
 )
+from onmt_clip4cap.unset_options import unset_options
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +43,13 @@ class Pairs:
     captions: list[str]
 
     def keep_lengths(self, lengths: Sequence[int], max_length: float) -> None:
-        """Leave out empty and overlong captions, as stock OpenNMT-py does."""
+        """Leave out empty captions, and those over the user's limit."""
         is_kept = [0 < length <= max_length for length in lengths]
         self.files = list(compress(self.files, is_kept))
         self.captions = list(compress(self.captions, is_kept))
-        reason = f"empty, or longer than -tgt_seq_length {max_length}"
+        reason = "empty" + f", or longer than -tgt_seq_length {max_length}" * (
+            max_length < math.inf
+        )
         if not self.captions:
             raise InputError(f"every caption in {self.source} is {reason}")
         if n_left_out := is_kept.count(False):
@@ -125,14 +129,13 @@ def _build_fields(opt: Namespace, train: list[Pairs], filtered: list[Pairs]) -> 
             return Vocabulary(fields).encode(captions)
         return [words(caption, field)[: opt.tgt_seq_length_trunc] for caption in captions]
 
+    max_length = math.inf if "tgt_seq_length" in unset_options(opt) else opt.tgt_seq_length
     counts: Counter[object] = Counter()
     for pairs in filtered:
         token_lists = tokenize(pairs.captions)
-        pairs.keep_lengths([len(tokens) for tokens in token_lists], opt.tgt_seq_length)
+        pairs.keep_lengths([len(tokens) for tokens in token_lists], max_length)
         if pairs in train:
-            counts.update(
-                x for tokens in token_lists if len(tokens) <= opt.tgt_seq_length for x in tokens
-            )
+            counts.update(x for tokens in token_lists if len(tokens) <= max_length for x in tokens)
     if not hasattr(field, "vocab"):
         _build_word_vocabulary(field, counts, opt)
     logger.info(" * tgt vocab size: %d", len(field.vocab))

@@ -100,6 +100,9 @@ class SelfCriticalLoss(Clip4CapLoss):
         self._reward_seconds += time.perf_counter() - start
         return torch.from_numpy(rewards).view(len(videos), -1)
 
+    def count(self, tokens_per_caption: np.ndarray) -> int:
+        return len(tokens_per_caption)  # a batch names each of its videos by one caption
+
     def statistics(self) -> Statistics:
         return _RewardStatistics(self)
 

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from onmt_clip4cap.features import Manifest, read_features
 from onmt_clip4cap.host_pickles import allow_host_classes
 from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import check_tensor_sizes, load_torch_file
+from onmt_clip4cap.training.leaks import video_digests
 
 FORMAT_VERSION = 1
 
@@ -31,6 +33,10 @@ class Corpus:
     features: list[np.ndarray]  # each (n_frames, dim)
     video_ids: list[str]  # empty for stock shards, which do not keep them
     manifest: Manifest | None = None
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        return video_digests(self.features)
 
     def captions_by_video(self) -> list[list[str]]:
         by_video: list[list[str]] = [[] for _ in self.features]

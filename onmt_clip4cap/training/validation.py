@@ -1,23 +1,28 @@
 """Validation: perplexity, caption metrics, and whether to stop early."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import logging
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from onmt.models import NMTModel
 from onmt.utils import Statistics, earlystopping
 from torch import nn
 
-from onmt_clip4cap.decoding.loading import LoadedModel
+from onmt_clip4cap.decoding.loading import LoadedModel, max_length_for
 from onmt_clip4cap.decoding.translator import CaptionTranslator
 from onmt_clip4cap.devices import mixed_precision
-from onmt_clip4cap.metrics.names import METRIC_KEYS
+from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
 from onmt_clip4cap.metrics.reward import dangling_share
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Examples
-from onmt_clip4cap.training.losses import Clip4CapLoss, build_loss
+from onmt_clip4cap.training.losses import Clip4CapLoss, Loss, build_loss
 from onmt_clip4cap.training.shards import Corpus
+
+logger = logging.getLogger(__name__)
 
 
 class Validation(Statistics):
@@ -68,20 +73,58 @@ def perplexity(
         return Statistics(*measure_loss(loss, examples, batch_size)).ppl()
 
 
-@dataclass(frozen=True)
-class CaptionScoring:
-    """Captions the validation videos as ``onmt_translate`` would, and scores the result."""
+class Validator:
+    """Captions the validation videos as ``onmt_translate`` would, and scores the result.
 
-    make_translator: Callable[[], CaptionTranslator]
-    scorer: Scorer
-    video_ids: Sequence[str]
-    examples: Examples
+    Args:
+        references: of each video, in order. Without any, only the loss is measured.
+    """
 
-    def __call__(self) -> dict[str, float]:
-        captions = self.make_translator().best_captions(self.examples.video_features())
-        scores = self.scorer.score(dict(zip(self.video_ids, captions, strict=True)))
+    def __init__(
+        self,
+        examples: Examples,
+        references: Mapping[str, Sequence[str]],
+        opt: Namespace,
+        dtype: torch.dtype,
+    ):
+        self._examples, self._opt, self._dtype = examples, opt, dtype
+        # With one video, every word weight of CIDEr would be 0.
+        stand_ins = {"cider": "rouge"} if len(references) == 1 else {}
+        self.criteria = [stand_ins.get(name, name) for name in opt.early_stopping_criteria]
+        names = [*self.criteria, "cider", *SCORING_METRICS]
+        metrics = [stand_ins.get(name, name) for name in names if name in METRIC_KEYS]
+        self.metric = METRIC_KEYS[metrics[0]]  # which chooses the best checkpoint
+        self._scorer = Scorer(references, metrics) if references else None
+        if self._scorer:  # what scoring would refuse should stop the run now, not after an epoch
+            self._scorer.score({video: texts[0] for video, texts in references.items()})
+
+    def __call__(self, step: int, loss: Loss, fields: dict[str, Any]) -> Validation:
+        loss.eval()
+        with torch.no_grad(), mixed_precision(self._examples.device, self._dtype):
+            totals = measure_loss(loss, self._examples, self._opt.valid_batch_size)
+        scores = self.scores(loss.model, fields)
+        loss.train()
+        return Validation(step, *totals, scores)
+
+    def scores(self, model: NMTModel, fields: dict[str, Any]) -> dict[str, float]:
+        if self._scorer is None:
+            return {}
+        translator = CaptionTranslator.with_defaults(
+            model, fields, self._dtype, max_length=max_length_for(self._opt)
+        )
+        captions = translator.best_captions(self._examples.video_features())
+        scores = self._scorer.score(dict(zip(self._scorer.videos, captions, strict=True)))
         overall = {name: float(score) for name, score in scores.overall.items()}
         return overall | {"dangling": dangling_share(captions)}
+
+    def close(self) -> None:
+        if self._scorer:
+            self._scorer.close()
+
+
+def log_scores(scores: Mapping[str, float], step: int) -> None:
+    table = ", ".join(f"{name} {100 * score:.2f}" for name, score in scores.items())
+    logger.info("Validation scores (x100) at step %d: %s", step, table)
 
 
 class _CaptionCriterion(earlystopping.Scorer):

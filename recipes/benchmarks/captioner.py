@@ -102,6 +102,9 @@ class Models:
         options += " -gpu_ranks 0" * self.on_gpu
         data = self.task.folder / side
         files = ["-data", data, "-save_model", f"{data}_{width}"]
+        if side != "stock":  # a finished run would otherwise be found, and nothing timed
+            for path in Path(data).parent.glob(f"{Path(data).name}_{width}_step_*.pt"):
+                path.unlink()
         return run("onmt_train", *files, *options.split(), env=STOCK if side == "stock" else {})
 
     def _step_seconds(self, training: Finished) -> float:

@@ -23,13 +23,14 @@ annotations=${arguments[0]} features=${arguments[1]}/features work=${arguments[2
 [[ -z $setting ]] || load_setting "$setting"
 count_gpus
 
-# train_model SEED: cross-entropy, then self-critical training. Each keeps its last step, since on
-# so few validation videos the best step by CIDEr is mostly the luckiest.
+# train_model SEED: cross-entropy, then self-critical training. Only last steps are validated,
+# since on so few validation videos the best step by CIDEr is mostly the luckiest.
 train_model() {
   train "$work" "$work/cross-entropy-$1" 128 -seed "$1" \
     -encoder_type clip4cap -decoder_type clip4cap "${cross_entropy[@]}"
   train "$work" "$work/self-critical-$1" 320 -seed "$1" \
-    -scst -train_from "$work/cross-entropy-$1/model.pt" "${self_critical[@]}"
+    -scst -train_from "$work/cross-entropy-$1/model.pt" -valid_steps 0 \
+    -save_checkpoint_steps 100 "${self_critical[@]}"
 }
 
 # add_row NAME CHECKPOINT... [OPTION...]: caption both splits, for a row of the table.

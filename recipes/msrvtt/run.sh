@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: recipes/msrvtt/run.sh ANNOTATION_DIR VIDEO_DIR WORK_DIR [OPTION...]
 #
-# The CLIP4Caption paper on MSR-VTT. Run it again to resume.
+# The CLIP4Caption paper on MSR-VTT. Run it again to resume. It takes about 70 GB of disk.
 #   Stage 1  lists        3  matching for features    5  captioner and early stops (Table 3)
 #         2  Tables 1, 2  4  extraction               6  the ensemble's models    7  vote (Table 4)
 #
@@ -31,6 +31,8 @@ if ((needs_univl && stop_stage >= 5)) && [[ ! -f $univl ]]; then
 fi
 [[ -z $test_refs || -n $test_videos ]] || fail "--test-refs needs --test-videos"
 [[ -z $test_videos ]] || ((!has_features)) || fail "--test-videos needs MSR-VTT's videos"
+((stop_stage < 5)) || check_metrics "$metrics,$vote_metrics"
+check_disk "$work" "$disk_gb"
 feature_sets=(6k) splits=(6k)
 [[ -z $test_videos ]] || feature_sets=(6k 9k) splits=(6k 9k 10k)
 
@@ -38,10 +40,9 @@ features_of() { if ((has_features)); then echo "$videos"; else echo "$work/featu
 
 # match SPLIT SAMPLING FRAMES: tune CLIP into $work/matching/SPLIT-SAMPLING-FRAMES.
 match() {
-  local lists=$work/lists/$1 launcher=() validation=()
-  ((gpus < 2)) || launcher=(torchrun --standalone --nproc-per-node "$gpus" --no-python)
+  local lists=$work/lists/$1 validation=()
   [[ ! -e $lists/val.refs.json ]] || validation=(--val-captions "$lists/val.refs.json")
-  "${launcher[@]}" clip4cap vtm train --videos "$videos" --captions "$lists/train.refs.json" \
+  on_all_gpus clip4cap vtm train --videos "$videos" --captions "$lists/train.refs.json" \
     "${validation[@]}" -o "$work/matching/$1-$2-$3" --sampling "$2" --frames "$3" \
     --cache "$work/matching/frames" ${backbone:+--backbone "$backbone"} "${matching[@]}"
 }
@@ -99,8 +100,9 @@ fi
 if ((!has_features)) && begin_stage 4 "extraction"; then
   for set in "${feature_sets[@]}"; do
     weights=$work/matching/$set-tsn-3/best.pt
-    clip4cap extract "$videos" -o "$(features_of "$set")" --vtm "$weights"
-    [[ -z $test_videos ]] || clip4cap extract "$test_videos" -o "$work/test/$set" --vtm "$weights"
+    on_all_gpus clip4cap extract "$videos" -o "$(features_of "$set")" --vtm "$weights"
+    [[ -z $test_videos ]] \
+      || on_all_gpus clip4cap extract "$test_videos" -o "$work/test/$set" --vtm "$weights"
   done
 fi
 

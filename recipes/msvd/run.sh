@@ -56,6 +56,7 @@ choose() {
 }
 
 for model in $models; do choose "$model"; done
+((stop_stage < 3)) || check_metrics "$metrics"
 for model in $models; do
   choose "$model"
   folder=$work/$model

@@ -134,11 +134,12 @@ def test_loading_a_checkpoint_calls_nothing_that_has_effects(call):
 def test_a_full_disk_is_one_message_and_damages_nothing():
     before = Path("words_step_150.pt").read_bytes()
     result = shell(
-        "ulimit -f 100; onmt_train -data data -train_from words_step_100.pt -save_model words",
+        "ulimit -f 100; onmt_train -data data -train_from words_step_150.pt -save_model words "
+        "-train_steps 151",
         check=False,
     )
     assert result.returncode == 1
-    assert result.stderr.endswith("onmt_train: error: words_step_150.pt: File too large\n")
+    assert result.stderr.endswith("onmt_train: error: words_step_151.pt: File too large\n")
     assert Path("words_step_150.pt").read_bytes() == before
     assert list(Path().glob(".*.partial")) == []
 

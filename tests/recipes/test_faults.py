@@ -22,7 +22,7 @@ TRAIN = f"-data toy/data {TINY} -valid_refs toy/val.refs.json -valid_steps 4"
 TRAIN += " -save_checkpoint_steps 2 -average_decay 0.01"
 COMMANDS = {
     "extract": "clip4cap extract videos -o out --backbone {clip} --decoders 1",
-    "train": f"onmt_train {TRAIN} -train_steps 48 -save_model out/model {{resume}}",
+    "train": f"onmt_train {TRAIN} -train_steps 48 -save_model out/model",
     "vtm": "clip4cap vtm train --videos videos --captions captions.csv -o out --backbone {clip} "
     "--epochs 12 --batch-size 16 --captions-per-video 0 --save-minutes 0.001",
     "stops": "clip4cap stops {steps} --features toy/features --videos toy/val.videos "
@@ -45,10 +45,8 @@ def start(name, trained_toy, tiny_clip):
         onmt("train", f"{TRAIN} -train_steps 24 -learning_rate 0.01 -save_model run/model")
 
     def start(**options):
-        newest = max(OUT.glob("*_step_*.pt"), key=lambda x: (len(x.name), x.name), default=None)
         command = COMMANDS[name].format(
             clip=tiny_clip,
-            resume=f"-train_from {newest}" if newest else "",
             steps=" ".join(map(str, Path("run").glob("*_step_*.pt"))),
         )
         return Job(command, **options)

@@ -39,7 +39,7 @@ def test_the_quick_start_takes_own_videos_and_a_rerun_keeps_the_model():
     Path("captions.csv").write_text(Path("captions.csv").read_text().replace("dark", "black"))
     changed = shell("quickstart.sh videos captions.csv --work 'my work'", check=False)
     assert changed.returncode == 1
-    assert "my work/model was trained on other data" in changed.stderr
+    assert "my work/model/model holds a run with training data" in changed.stderr
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,29 @@ def test_bad_arguments_are_refused_before_any_work(command, message):
     assert result.returncode != 0
     assert message in result.stderr
     assert not Path("c").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("metrics=spice", "run 'clip4cap setup spice'"), ("disk_gb=999999", "about 999999 GB")],
+)
+def test_the_msrvtt_recipe_checks_its_needs_before_any_work(setting, message, tmp_path):
+    Path("my.conf").write_text(f"source {RECIPES}/msrvtt/small.conf; {setting}")
+    command = f"{RECIPES}/msrvtt/run.sh msrvtt_data MSRVTT_Videos w --setting ./my.conf"
+    result = shell(f"XDG_CACHE_HOME={tmp_path} {command}", check=False)
+    assert result.returncode == 1 and message in result.stderr
+    assert not Path("w/lists").exists()
+
+
+def test_the_msrvtt_recipe_extracts_on_all_gpus(small):
+    Path("bin").mkdir()
+    Path("bin/torchrun").write_text('#!/bin/sh\necho "$@"')
+    Path("bin/torchrun").chmod(0o755)
+    command = f"{RECIPES}/msrvtt/run.sh a b w {small} --gpus 4 --stage 4 --stop-stage 4"
+    assert (
+        "--nproc-per-node 4 --no-python clip4cap extract"
+        in shell(f"PATH=bin:$PATH {command}").stdout
+    )
 
 
 def test_a_system_package_that_cannot_be_installed_is_named(tmp_path):

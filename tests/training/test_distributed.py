@@ -1,6 +1,7 @@
 """Real processes on loopback."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -57,6 +58,21 @@ def test_without_a_seed_the_processes_agree_on_one(port):
 
 def children(pid):
     return [int(x) for x in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def test_sigterm_to_the_launcher_saves_and_only_one_process_removes_files(port):
+    options = f"-data data {TINY} -train_steps 9999 -report_every 1 -keep_checkpoint 1"
+    command = f"onmt_train {options} -save_checkpoint_steps 2 -world_size 2 -master_port {port}"
+    with subprocess.Popen(command.split(), stderr=subprocess.PIPE, text=True) as job:
+        try:
+            next(line for line in job.stderr if "Step  5/" in line)
+            job.terminate()
+            _, log = job.communicate(timeout=120)
+        finally:
+            job.kill()
+    assert job.returncode == 128 + signal.SIGTERM
+    step = re.search(r"Stopped after step (\d+), which is saved", log)[1]
+    assert [path.name for path in Path().glob("model*")] == [f"model_step_{step}.pt"]
 
 
 def test_a_dead_worker_ends_the_job_with_an_error(port):

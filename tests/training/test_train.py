@@ -44,7 +44,7 @@ def test_the_defaults_learn_with_no_tuning():
 def test_features_that_look_alike_get_less_dropout():
     def default_rate():
         onmt("preprocess", f"{PREPROCESS} -overwrite")
-        train(f"{TINY} -train_steps 1")
+        train(f"{TINY} -train_steps 1 -overwrite")
         return load_checkpoint("model_step_1.pt")["opt"].feature_dropout
 
     assert default_rate() >= 0.4
@@ -137,7 +137,7 @@ def test_a_single_pass_and_the_number_of_kept_checkpoints():
 def test_several_corpora_train_together(capsys):
     lists = "-train_src train.src val.src -train_tgt train.tgt val.tgt -train_ids a b"
     onmt("preprocess", f"{PREPROCESS} {lists} -overwrite")
-    train(f"{TINY} -data_ids a b -data_weights 1 2 -train_steps 2")
+    train(f"{TINY} -data_ids a b -data_weights 1 2 -train_steps 2 -allow_tuned_videos")
     assert "120 captions of 30 videos" in capsys.readouterr().err
 
 
