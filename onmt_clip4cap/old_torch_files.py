@@ -13,7 +13,10 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
+from onmt_clip4cap.memory_cap import check_pickle
+
 MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+N_PICKLES = 5
 
 
 def _view(storage: Tensor, offset: int, shape: tuple, strides: tuple, *_: object) -> Tensor:
@@ -59,8 +62,11 @@ def is_old_container(stream: BinaryIO) -> bool:
 
 def load_old_container(stream: BinaryIO) -> Any:
     """Load plain values and tensors; refuse all else."""
+    for _ in range(N_PICKLES):
+        check_pickle(stream, os.fstat(stream.fileno()).st_size)
+    stream.seek(0)
     storages: dict[str, Tensor] = {}
-    *_, content, keys = (_Unpickler(stream, storages).load() for _ in range(5))
+    *_, content, keys = (_Unpickler(stream, storages).load() for _ in range(N_PICKLES))
     for key in keys:
         stream.seek(8, os.SEEK_CUR)
         storage = storages.pop(key)

@@ -6,13 +6,13 @@ import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.memory_cap import memory_cap
+from onmt_clip4cap.memory_cap import check_pickle
 from onmt_clip4cap.old_torch_files import is_old_container, load_old_container
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.writing import written_aside
@@ -31,11 +31,8 @@ def load_torch_file(path: PathLike) -> Any:
         try:
             if Path(path).suffix == ".safetensors":
                 return safetensors.torch.load_file(path)
-            with memory_cap(os.fstat(stream.fileno()).st_size):
-                if is_old_container(stream):
-                    content = load_old_container(stream)
-                else:
-                    content = torch.load(stream, map_location="cpu", weights_only=True)
+            load = load_old_container if is_old_container(stream) else _load_archive
+            content = load(stream)
         except Exception as error:  # a damaged pickle can raise nearly anything
             if refused := re.search(r"GLOBAL (\S+)", str(error)):
                 raise InputError(
@@ -46,6 +43,18 @@ def load_torch_file(path: PathLike) -> Any:
             raise InputError(f"{path} is damaged, or is not a PyTorch file") from error
     check_tensor_sizes([content], path)
     return content
+
+
+def _load_archive(stream: BinaryIO) -> Any:
+    file_bytes = os.fstat(stream.fileno()).st_size
+    with zipfile.ZipFile(stream) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_SHARING * file_bytes:
+            raise MemoryError
+        for entry in archive.infolist():
+            if entry.filename.lower().endswith("/data.pkl"):
+                check_pickle(io.BytesIO(archive.read(entry)), file_bytes)
+    stream.seek(0)
+    return torch.load(stream, map_location="cpu", weights_only=True)
 
 
 def check_tensor_sizes(contents: Iterable[object], path: PathLike) -> None:

@@ -40,6 +40,10 @@ class Pickled:
         return self.recipe
 
 
+def copies(kind, items):
+    return [Pickled(kind, (items,)) for _ in range(1000)]
+
+
 @pytest.mark.parametrize(
     ("changes", "name"),
     [
@@ -57,16 +61,24 @@ def test_a_field_cannot_name_a_function_or_a_library(tmp_path, changes, name):
     ("content", "message"),
     [
         (Pickled(bytearray, (2**31,)), "asks for more memory"),
+        (Pickled(set, (torch.zeros(1).expand(10**7),)), "asks for more memory"),
+        (copies(set, list(range(10**4))), "asks for more memory"),
         ({"weights": [torch.zeros(1).expand(10**12)]}, "claims 4,000,000,000,000 bytes"),
         ([torch.zeros(10**5)] * 10**4, "claims 4,000,000,000 bytes"),
     ],
 )
 def test_a_small_torch_file_cannot_fill_the_memory(tmp_path, content, message):
-    limits = resource.getrlimit(resource.RLIMIT_DATA)
     torch.save(content, tmp_path / "a.pt")
     with pytest.raises(InputError, match=f"a.pt {message}"):
         load_fields(tmp_path / "a.pt")
-    assert resource.getrlimit(resource.RLIMIT_DATA) == limits
+
+
+def test_loading_sets_no_limit_that_other_threads_would_share(project, monkeypatch):
+    Path("a.pkl").write_bytes(pickle.dumps({"v": ["a dog"]}))
+    with monkeypatch.context() as patch:
+        patch.setattr(resource, "setrlimit", lambda *_: pytest.fail("the process was capped"))
+        assert read_references("a.pkl") == {"v": ["a dog"]}
+        assert load_checkpoint("words_best.pt")["model"]
 
 
 def test_an_archive_cannot_unpack_to_far_more_than_its_size(tmp_path):
@@ -77,7 +89,7 @@ def test_an_archive_cannot_unpack_to_far_more_than_its_size(tmp_path):
     ):
         for name in plain.namelist():
             packed.writestr(name, plain.read(name))
-    with pytest.raises(InputError, match="b.pt claims"):
+    with pytest.raises(InputError, match="b.pt asks for more memory"):
         load_fields(tmp_path / "b.pt")
 
 
@@ -145,8 +157,9 @@ def holding_itself():
         (b"\x80\x02]" + pickle.LONG_BINPUT + (2**27).to_bytes(4, "little") + b".", "asks for more"),
         (pickle.dumps(dict.fromkeys(map(str, range(9999)), ["a dog " * 999] * 999)), "unfolds"),
         (pickle.dumps(holding_itself()), "unfolds"),
+        (pickle.dumps(copies(list, [0] * 10**4)), "asks for more"),
     ],
-    ids=["index", "repeats", "loop"],
+    ids=["index", "repeats", "loop", "copies"],
 )
 def test_small_pickled_annotations_cannot_fill_the_memory(tmp_path, content, message):
     (tmp_path / "a.pkl").write_bytes(content)

@@ -6,7 +6,7 @@ import pickle
 from typing import Any
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.memory_cap import memory_cap
+from onmt_clip4cap.memory_cap import check_pickle
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.text import read_bytes
 
@@ -34,8 +34,8 @@ def read_pickle(path: PathLike) -> Any:
     # MSVD's Python 2 strings are UTF-8; reading them as Latin-1 garbles every accent.
     unpickler = _DataUnpickler(io.BytesIO(content), encoding="utf-8", errors="replace")
     try:
-        with memory_cap(len(content)):
-            data = unpickler.load()
+        check_pickle(io.BytesIO(content), len(content))
+        data = unpickler.load()
     except MemoryError as error:
         raise InputError(f"{path} asks for more memory than it may have") from error
     except Exception as error:  # a damaged pickle can raise nearly anything
