@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -29,6 +30,7 @@ def host_checks() -> Iterator[None]:
 @contextmanager
 def reported_by(command: str) -> Iterator[None]:
     """End a command with one message, and no traceback, on bad input or Ctrl-C."""
+    _leave_ascii_locale(command)
     try:
         yield
     except InputError as error:
@@ -39,6 +41,16 @@ def reported_by(command: str) -> Iterator[None]:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         sys.exit(f"{command}: error: {cause}")
+    except UnicodeError as error:
+        sys.exit(f"{command}: error: {error}; use UTF-8 for text and names, and set PYTHONUTF8=1")
     except KeyboardInterrupt:
         print(f"{command}: interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def _leave_ascii_locale(command: str) -> None:
+    """Start the command again in UTF-8, if Python could not otherwise name ``café.npy``."""
+    is_whole_program = Path(sys.argv[0]).name == command.split()[0]
+    if is_whole_program and sys.getfilesystemencoding() == "ascii":
+        arguments = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})

@@ -1,6 +1,9 @@
 import pytest
 from toy import shell
 
+from onmt_clip4cap.cli.main import build_parser
+from onmt_clip4cap.errors import reported_by
+
 HEAVY = ["torch", "onmt", "pandas", "open_clip", "matplotlib"]
 
 
@@ -34,3 +37,18 @@ def test_a_reader_that_stops_early_is_no_error_to_report(tmp_path):
     )
     result = shell(f"python {script} | head -1")
     assert (result.stdout, result.stderr) == ("a caption\n", "")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["extract v -o f --backbone", "caption m.pt v --vtm", "export m.pt -o", "vtm eval --vtm"],
+)
+def test_a_model_or_file_named_twice_is_refused(command, capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args([*command.split(), "first", command.split()[-1], "second"])
+    assert "given twice, as first and second" in capsys.readouterr().err
+
+
+def test_text_that_the_locale_cannot_spell_gives_one_message():
+    with pytest.raises(SystemExit, match="talk: error: .*PYTHONUTF8=1"), reported_by("talk"):
+        "caf\xe9".encode("ascii")

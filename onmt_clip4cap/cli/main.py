@@ -4,6 +4,8 @@ import argparse
 import logging
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from onmt_clip4cap import __version__
 from onmt_clip4cap.errors import reported_by
@@ -24,8 +26,26 @@ COMMANDS = (
 )
 
 
+class _Store(argparse.Action):
+    """Stores a value, but does not let a second name of a file or a model hide the first."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None
+    ) -> None:
+        is_name = self.type in (None, Path) and self.choices is None and self.default is None
+        if is_name and (first := getattr(namespace, self.dest)) not in (None, value):
+            raise argparse.ArgumentError(self, f"given twice, as {first} and {value}")
+        setattr(namespace, self.dest, value)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Store)
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="clip4cap", description="Video captioning around OpenNMT-py's own commands."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
