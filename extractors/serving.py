@@ -22,7 +22,8 @@ def serve() -> None:
     with suppress(ValueError):  # a lower limit is already set
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_GB << 30,) * 2)
     av.logging.restore_default_callback()
-    with os.fdopen(os.dup(1), "wb") as replies, suppress(EOFError):
+    # The pipe stays open to the very end, so that the parent also reads a last traceback.
+    with os.fdopen(os.dup(1), "wb", closefd=False) as replies, suppress(EOFError):
         os.dup2(2, 1)  # whatever a library prints is a message, not a reply
         while True:
             for reply in _replies(*pickle.load(sys.stdin.buffer)):
@@ -43,5 +44,7 @@ def _replies(function: Callable[..., Iterator[object]], arguments: tuple) -> Ite
         yield VideoError(f"it needs more than {MAX_MEMORY_GB} GB of memory, or is damaged")
     except av.FFmpegError as error:
         yield VideoError(f"FFmpeg failed: {error.strerror}")
+    except Exception as error:
+        yield VideoError(f"decoding failed with {type(error).__name__}: {error}")
     else:
         yield None

@@ -497,6 +497,13 @@ av.open = faulty_open""")
     assert len(decode(good)) == 3
 
 
+@pytest.mark.parametrize("broken", ["av.open", "pickle.load"])
+def test_an_exception_in_a_worker_gives_its_message(tmp_path, write_noise, worker_code, broken):
+    worker_code(f"import av, pickle; {broken} = lambda *_, **__: 1 / 0")
+    with pytest.raises(VideoError, match="a.mp4: .*ZeroDivisionError: division by zero"):
+        decode(write_noise(tmp_path / "a.mp4"))
+
+
 def test_every_public_sample_is_decoded_or_refused(shared):
     counts, refused = {}, {}
     for video_id, path in find_videos([shared / "data/video-formats"]).items():
