@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from onmt_clip4cap.devices import choose_device, choose_dtype
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.devices import choose_device, choose_dtype, survive_forks
 from onmt_clip4cap.extractors.backbones import Backbone
 from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.freezing import freeze
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.recorded_weights import load_recorded
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Manifest, Weights
@@ -44,6 +44,7 @@ class VideoEncoder:
         sampling: Sampling = DEFAULT_SAMPLING,
         hardware: Hardware = DEFAULT_HARDWARE,
     ) -> None:
+        survive_forks()
         self.hardware = hardware
         self.device, self.dtype = device_and_dtype(hardware)
         loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
@@ -55,16 +56,18 @@ class VideoEncoder:
 
     @classmethod
     def from_manifest(
-        cls, manifest: Manifest, vtm: PathLike | None = None, hardware: Hardware = DEFAULT_HARDWARE
+        cls,
+        manifest: Manifest,
+        vtm: PathLike | None = None,
+        hardware: Hardware = DEFAULT_HARDWARE,
+        backbone: str | None = None,
     ) -> "VideoEncoder":
-        """Rebuild the encoder that made some features. Tuned weights must be given as ``vtm``."""
-        wanted = manifest.weights
-        if wanted.vtm and vtm is None:
-            raise InputError(f"the features came from {wanted}; give that file with --vtm")
-        encoder = cls(wanted.backbone, vtm, manifest.sampling, hardware)
-        if encoder.manifest.weights.digest != wanted.digest:
-            raise InputError(f"the features came from {wanted}, not {encoder.manifest.weights}")
-        return encoder
+        """Rebuild the encoder that made some features.
+
+        Tuned weights must be given as ``vtm``, and a model that is not built in as ``backbone``.
+        """
+        loaded = load_recorded(manifest.weights, "the manifest", backbone, vtm)
+        return cls((loaded, manifest.weights), sampling=manifest.sampling, hardware=hardware)
 
     @torch.inference_mode()
     def encode_frames(self, frames: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Filling a feature folder from videos."""
 
+import hashlib
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import torch.distributed as dist
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -14,10 +16,11 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
-from onmt_clip4cap.extractors.video_files import find_videos, fingerprint
-from onmt_clip4cap.features import read_source, record_manifest, write_features
+from onmt_clip4cap.extractors.video_files import find_videos, fingerprint, video_id_of
+from onmt_clip4cap.features import exchange_places, read_source, record_manifest, write_features
 from onmt_clip4cap.processes import Process
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.writing import resolved
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ def extract(
     sampling: Sampling = DEFAULT_SAMPLING,
     hardware: Hardware = DEFAULT_HARDWARE,
     share: Process | None = None,
+    overwrite: bool = False,
 ) -> Extraction:
     """Write ``<video id>.npy`` for each video whose features are missing or outdated.
 
@@ -53,6 +57,7 @@ def extract(
         hardware: the device, the precision and the number of decoders.
         share: do only every ``world_size``-th video, from the ``rank``-th on. By default these
             are the ``WORLD_SIZE`` and ``RANK`` that ``torchrun`` sets.
+        overwrite: replace the features of other videos that have the same ids.
     """
     share = share or Process.from_environment()
     if not 0 <= share.rank < share.world_size:
@@ -62,7 +67,7 @@ def extract(
         logger.info("Share %d of %d has %d videos", share.rank, share.world_size, len(videos))
     encoder = VideoEncoder(backbone, vtm, sampling, hardware)
     record_manifest(folder, encoder.manifest)
-    return fill_folder(Path(folder), videos, encoder)
+    return fill_folder(Path(folder), videos, encoder, overwrite)
 
 
 def wait_for_other_processes() -> None:
@@ -73,23 +78,68 @@ def wait_for_other_processes() -> None:
         dist.destroy_process_group()
 
 
-def fill_folder(folder: Path, videos: list[Path], encoder: VideoEncoder) -> Extraction:
+def fill_folder(
+    folder: Path, videos: list[Path], encoder: VideoEncoder, overwrite: bool = False
+) -> Extraction:
     """Do the work of :func:`extract`, in a folder whose manifest is already the encoder's."""
     extraction = Extraction()
-    to_do = {}
+    files = _FeatureFiles(folder, videos, overwrite)
+    to_do = []
     for video in videos:
-        source = fingerprint(video)
-        if source == read_source(folder / f"{video.stem}.npy"):
-            extraction.up_to_date.append(video.stem)
+        if files.is_up_to_date(video):
+            extraction.up_to_date.append(video_id_of(video))
+        elif refusal := files.refusal(video):
+            _fail(extraction, video, refusal)
         else:
-            to_do[video] = source
+            to_do.append(video)
     outcomes = tqdm(encoder.encode_videos(to_do), total=len(to_do), unit="video", disable=None)
     with logging_redirect_tqdm():
         for video, outcome in outcomes:
             if isinstance(outcome, VideoError):
-                logger.warning("%s", outcome)
-                extraction.failed[video.stem] = str(outcome)
+                _fail(extraction, video, str(outcome))
+            elif refusal := files.refusal(video):  # another command has come in between
+                _fail(extraction, video, refusal)
             else:
-                write_features(folder / f"{video.stem}.npy", outcome, to_do[video])
-                extraction.written.append(video.stem)
+                files.write(video, outcome)
+                extraction.written.append(video_id_of(video))
     return extraction
+
+
+def _fail(extraction: Extraction, video: Path, reason: str) -> None:
+    logger.warning("%s", reason)
+    extraction.failed[video_id_of(video)] = reason
+
+
+class _FeatureFiles:
+    """Tells a video that has changed from another of the same name, by where each was seen."""
+
+    def __init__(self, folder: Path, videos: list[Path], overwrite: bool) -> None:
+        self._overwrite = overwrite
+        stored = {video_id_of(path): path for path in sorted(folder.glob("*.npy"))}
+        ids = {video: video_id_of(video) for video in videos}
+        self._paths = {video: stored.get(x, folder / f"{x}.npy") for video, x in ids.items()}
+        self._sources = {video: fingerprint(video) for video in videos}
+        places = {f"{ids[video]} {x}": _place(video) for video, x in self._sources.items() if x}
+        self._last_places = exchange_places(folder, places)
+
+    def is_up_to_date(self, video: Path) -> bool:
+        source = self._sources[video]
+        return bool(source) and read_source(self._paths[video]) == source
+
+    def refusal(self, video: Path) -> str | None:
+        found, source = read_source(self._paths[video]), self._sources[video]
+        is_own = self._last_places.get(f"{video_id_of(video)} {found}") == _place(video)
+        if self._overwrite or is_own or not source or found in (None, source):
+            return None
+        return (
+            f"{video}: {self._paths[video]} holds the features of another video of that name; "
+            "rename this one, extract it into another folder, or pass --overwrite"
+        )
+
+    def write(self, video: Path, features: np.ndarray) -> None:
+        write_features(self._paths[video], features, self._sources[video])
+
+
+def _place(video: Path) -> str:
+    """Digest a path, so that a feature folder can be given away without it."""
+    return hashlib.sha256(bytes(resolved(video))).hexdigest()[:16]

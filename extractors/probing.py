@@ -1,6 +1,7 @@
 """What a video file holds, found without decoding it."""
 
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -87,9 +88,15 @@ def probe(path: Path, timeout_seconds: float) -> Video:
 
 
 def _check_file(path: Path) -> None:
-    if not path.is_file():
-        raise VideoError("it is not a regular file" if path.exists() else "there is no such file")
-    if path.stat().st_size == 0:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        raise VideoError("there is no such file") from None
+    except OSError as error:
+        raise VideoError(error.strerror) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise VideoError("it is not a regular file")
+    if status.st_size == 0:
         raise VideoError("it is empty")
 
 

@@ -10,6 +10,7 @@ from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
 from onmt_clip4cap.storage.text import composed
+from onmt_clip4cap.storage.writing import resolved
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def find_videos(sources: Iterable[PathLike]) -> dict[str, Path]:
             raise InputError(f"{source}: there is no such file or folder")
         for path in videos_in(source) if source.is_dir() else [source]:
             first = videos.setdefault(video_id_of(path), path)
-            if first != path and os.path.realpath(first) != os.path.realpath(path):
+            if first != path and resolved(first) != resolved(path):
                 clashes.append(f"{first} and {path} are both {video_id_of(path)!r}")
     if clashes:
         raise InputError(
@@ -54,15 +55,18 @@ def videos_in(folder: Path) -> list[Path]:
 
 def _visible_files(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     """Walk a folder, following links but not loops, past companions such as ``._a.mp4``."""
-    if folder.resolve() in ancestors:
+    if resolved(folder) in ancestors:
         return
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if path.is_dir():
-            yield from _visible_files(path, ancestors | {folder.resolve()})
-        else:
+        if not os.path.isdir(path):  # noqa: PTH112 (Path's own raises if it may not look)
             yield path
+            continue
+        try:
+            yield from _visible_files(path, ancestors | {resolved(folder)})
+        except OSError as error:
+            logger.warning("%s cannot be searched for videos: %s", path, error.strerror)
 
 
 def fingerprint(path: Path) -> str:
@@ -70,7 +74,7 @@ def fingerprint(path: Path) -> str:
 
     A file that cannot be read has an empty fingerprint. Decoding it gives the reason.
     """
-    if not (path.is_file() and os.access(path, os.R_OK)):
+    if not (os.access(path, os.R_OK) and path.is_file()):
         return ""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())

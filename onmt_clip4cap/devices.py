@@ -63,6 +63,15 @@ def _fault_of(device: torch.device) -> str | None:
     return None
 
 
+@functools.cache
+def survive_forks() -> None:
+    """Make forked children compute on one thread.
+
+    A child inherits OpenMP's record of its threads but not the threads, and would wait for them.
+    """
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     """Return the named precision; for ``auto``, the device's fastest."""
     return DTYPES.get(name) or fastest_dtype(device)

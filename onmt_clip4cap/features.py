@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from onmt_clip4cap.storage.writing import write_text, written_aside
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+PLACES_NAME = ".places.json"
 MAX_FEATURE_BYTES = 2**30  # a file; an hour of 2048-d features at 30 frames a second fits
 
 
@@ -90,11 +92,8 @@ def read_manifest(folder: PathLike) -> Manifest | None:
 
 def record_manifest(folder: PathLike, manifest: Manifest) -> None:
     """Claim a folder for features of one kind, or refuse if it holds another kind."""
-    from filelock import FileLock
-
     folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".manifest.lock"):
+    with _locked(folder):
         found = read_manifest(folder)
         if found is None and any(folder.glob("*.npy")):
             raise InputError(
@@ -114,6 +113,26 @@ def record_manifest(folder: PathLike, manifest: Manifest) -> None:
             manifest = replace(found, precisions=precisions)
         if manifest != found:
             write_text(folder / MANIFEST_NAME, json.dumps(manifest.to_dict(), indent=2) + "\n")
+
+
+def exchange_places(folder: Path, places: dict[str, str]) -> dict[str, str]:
+    """Note where some videos are now, and return where all of a folder's videos last were."""
+    path = folder / PLACES_NAME
+    with _locked(folder):
+        try:
+            known = dict(json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            known = {}  # which only makes extraction more careful
+        if places.items() - known.items():
+            write_text(path, json.dumps(known | places, indent=0, sort_keys=True))
+    return known
+
+
+def _locked(folder: Path) -> AbstractContextManager:
+    from filelock import FileLock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / ".manifest.lock")
 
 
 def read_features(path: PathLike) -> np.ndarray:
@@ -152,10 +171,10 @@ def write_features(path: PathLike, features: np.ndarray, source: str = "") -> No
 
 
 def read_source(path: PathLike) -> str | None:
-    """Return the fingerprint of the video that a whole feature file was made from, if any."""
+    """Return the video's fingerprint, which may be empty; None if the file is absent or damaged."""
     try:
         with Path(path).open("rb") as stream:
             np.lib.format.read_array(stream, allow_pickle=False)
-            return stream.read(256).decode() or None
+            return stream.read(256).decode()
     except (FileNotFoundError, ValueError, MemoryError):
         return None

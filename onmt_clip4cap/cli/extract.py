@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources", nargs="+", metavar="VIDEO_OR_FOLDER", help="videos, or folders to search"
     )
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the feature folder")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace the features of other videos that have the same names",
+    )
     add_weights_arguments(parser)
     add_sampling_arguments(parser, Sampling())
     add_hardware_arguments(parser)
@@ -105,7 +110,16 @@ def run(args: argparse.Namespace) -> None:
     from onmt_clip4cap.processes import Process
 
     share = Process(*args.shard) if args.shard else None
-    done = extract(args.sources, args.output, args.backbone, args.vtm, sampling, hardware, share)
+    done = extract(
+        args.sources,
+        args.output,
+        args.backbone,
+        args.vtm,
+        sampling,
+        hardware,
+        share,
+        args.overwrite,
+    )
     logger.info(
         "%s: %d written, %d already up to date",
         args.output,

@@ -4,7 +4,8 @@ import torch
 
 from onmt_clip4cap.decoding.loading import LoadedModel
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import Backbone, is_built_in, load_backbone
+from onmt_clip4cap.extractors.backbones import Backbone, load_backbone
+from onmt_clip4cap.extractors.recorded_weights import load_recorded, trusted_name
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLING, Sampling
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.extractors.whereabouts import recall_tuned
@@ -19,11 +20,7 @@ TOWER_KEY = "image_tower"
 def load_image_model(
     model: LoadedModel, backbone: str | None = None, vtm: PathLike | None = None
 ) -> tuple[Backbone, Weights]:
-    """Load the weights that a model's features came from, and verify their digest.
-
-    A checkpoint may only choose among the models that open_clip and timm list themselves. Any
-    other repository or file is opened only on the user's word, as ``backbone`` or ``vtm``.
-    """
+    """Load the weights that a model's features came from: recorded, embedded or named."""
     if model.manifest is None:
         if backbone is None and vtm is None:
             raise InputError(
@@ -37,16 +34,8 @@ def load_image_model(
     if wanted.vtm and vtm is None:
         if embedded := _load_embedded(model.source, wanted, backbone):
             return embedded, wanted
-        if (vtm := recall_tuned(wanted.digest)) is None:
-            raise InputError(
-                f"{model.source} was trained on features of {wanted}; give that file with --vtm"
-            )
-    name = backbone if vtm else _trusted_name(model.source, wanted, backbone)
-    loaded, found = load_weights(name, vtm)
-    if found.digest != wanted.digest:
-        remedy = f"; {vtm} is not that file, so give it with --vtm" if wanted.vtm else ""
-        raise InputError(f"{model.source} was trained on features of {wanted}, not {found}{remedy}")
-    return loaded, wanted
+        vtm = recall_tuned(wanted.digest)
+    return load_recorded(wanted, model.source, backbone, vtm), wanted
 
 
 def sampling_of(
@@ -72,21 +61,12 @@ def _check_width(model: LoadedModel, backbone: Backbone) -> None:
         )
 
 
-def _trusted_name(source: str, wanted: Weights, backbone: str | None) -> str:
-    if backbone is None and not is_built_in(wanted.backbone):
-        raise InputError(
-            f"{source} asks for the backbone {wanted.backbone!r}, which is not built in; if you "
-            "trust it, name it with --backbone"
-        )
-    return backbone or wanted.backbone
-
-
 def _load_embedded(source: str, wanted: Weights, backbone: str | None) -> Backbone | None:
     match load_checkpoint(source)["clip4cap"].get(TOWER_KEY):
         case None:
             return None
         case {"state_dict": dict(state), "digest": digest}:
-            name = _trusted_name(source, wanted, backbone)
+            name = trusted_name(wanted, source, backbone)
             loaded = load_backbone(name, state, is_tower_state=True)
             if loaded.digest() == digest:
                 return loaded

@@ -1,20 +1,23 @@
+import os
 import shutil
 import subprocess
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors import recorded_weights
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.extraction import extract
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import Hardware, Sampling
 from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.features import read_features, read_manifest
+from onmt_clip4cap.features import PLACES_NAME, read_features, read_manifest
 
 FP32 = Hardware(device="cpu", precision="fp32")
 
@@ -78,7 +81,8 @@ def test_bad_files_are_named_and_good_ones_kept(videos, out, tiny_clip, caplog):
     (videos / "0.mp4").touch()
     (videos / "b.avi").write_text("text")
     (videos / "link.mp4").symlink_to("gone.mp4")
-    with pytest.raises(SystemExit, match="3 could not be extracted: 0, b, link"):
+    (videos / "loop.mp4").symlink_to("loop.mp4")
+    with pytest.raises(SystemExit, match="4 could not be extracted: 0, b, link, loop"):
         main(["extract", str(videos), "-o", str(out), "--backbone", tiny_clip])
     assert sorted(contents(out)) == ["a.npy", "b.v2.npy", "c.npy"]
     assert f"{videos / '0.mp4'}: it is empty" in caplog.text
@@ -114,10 +118,60 @@ def test_a_rerun_does_only_missing_damaged_and_replaced_videos(videos, out, tiny
     (out / "a.npy").unlink()
     (out / "c.npy").write_bytes(before["c.npy"][:200])
     write_noise(videos / "d.mp4", seed=8)
-    moved = shutil.copytree(videos, videos.with_name("moved"), copy_function=shutil.copy)
-    rerun = extract([moved], out, tiny_clip)
+    rerun = extract([videos], out, tiny_clip)
     assert (rerun.written, rerun.up_to_date) == (["a", "c", "d"], ["b.v2"])
     assert [name for name, data in contents(out).items() if data != before[name]] == ["d.npy"]
+
+
+def test_a_moved_video_is_kept_and_then_redone_when_it_changes(videos, out, tiny_clip, write_noise):
+    extract([videos], out, tiny_clip)
+    before, moved = contents(out), videos.rename(videos.with_name("moved"))
+    assert (len(extract([moved], out, tiny_clip).up_to_date), contents(out)) == (3, before)
+    write_noise(moved / "a.mp4", seed=8)
+    assert extract([moved], out, tiny_clip).written == ["a"]
+    assert not any(b"moved" in path.read_bytes() for path in out.iterdir())
+
+
+@pytest.mark.parametrize("has_places", [True, False])
+def test_another_video_of_the_same_name_is_refused(
+    videos, out, tmp_path, tiny_clip, write_noise, has_places
+):
+    extract([videos], out, tiny_clip)
+    before = contents(out)
+    if not has_places:  # as an earlier release left the folder
+        (out / PLACES_NAME).unlink()
+    for name in ("a.mp4", "d.mp4"):
+        write_noise(tmp_path / "day2" / name, seed=8)
+    command = ["extract", str(tmp_path / "day2"), "-o", str(out), "--backbone", tiny_clip]
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="1 could not be extracted: a"):
+            main(command)
+    assert contents(out).items() > before.items()
+    assert len(extract([videos], out, tiny_clip).up_to_date) == 3
+    main([*command, "--overwrite"])
+    assert "a.npy holds the features of another" in extract([videos], out, tiny_clip).failed["a"]
+
+
+def test_ids_have_composed_accents_and_older_files_still_count(videos, out, tiny_clip, write_noise):
+    video = (videos / "a.mp4").rename(videos / "cafe\u0301.mp4")
+    assert extract([video], out, tiny_clip).written == ["caf\xe9"]
+    (out / "caf\xe9.npy").rename(out / "cafe\u0301.npy")
+    assert extract([video], out, tiny_clip).up_to_date == ["caf\xe9"]
+    assert extract([write_noise(video, seed=8)], out, tiny_clip).written == ["caf\xe9"]
+    assert len(contents(out)) == 1
+
+
+def test_an_unreadable_folder_is_named_and_the_rest_found(videos, monkeypatch, caplog):
+    (videos / "lost+found").mkdir(mode=0)
+    videos.chmod(0o755)
+    monkeypatch.chdir(videos)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # root may read anything
+    try:
+        assert list(find_videos(["."])) == ["a", "b.v2", "c"]
+    finally:
+        os.seteuid(user)
+    assert "lost+found cannot be searched for videos: Permission denied" in caplog.text
 
 
 def test_a_folder_takes_other_precisions_but_no_other_kind(videos, out, tiny_clip, other_clip):
@@ -139,8 +193,17 @@ def test_features_from_another_tool_are_not_overwritten(videos, out, tiny_clip):
 
 def test_a_manifest_rebuilds_its_encoder(videos, out, tiny_clip):
     extract([videos], out, tiny_clip, sampling=Sampling(2, 5))
-    features = VideoEncoder.from_manifest(read_manifest(out)).encode_video(videos / "a.mp4")
+    encoder = VideoEncoder.from_manifest(read_manifest(out), backbone=tiny_clip)
+    features = encoder.encode_video(videos / "a.mp4")
     np.testing.assert_allclose(features, read_features(out / "a.npy"), atol=1e-5)
+
+
+def test_a_manifest_cannot_choose_a_repository(tiny_clip, monkeypatch):
+    manifest = VideoEncoder(tiny_clip).manifest
+    manifest = replace(manifest, weights=replace(manifest.weights, backbone="hf-hub:a/b"))
+    monkeypatch.setattr(recorded_weights, "load_weights", lambda *_: pytest.fail("it was loaded"))
+    with pytest.raises(InputError, match="'hf-hub:a/b', which is not built in"):
+        VideoEncoder.from_manifest(manifest)
 
 
 def test_the_tasks_of_a_job_array_share_the_videos(videos, out, tiny_clip):
