@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=("text", "json", "srt", "vtt"),
+        choices=("text", "json", "csv", "srt", "vtt"),
         help="default: what the name of the output ends in, or else text",
     )
     parser.add_argument(

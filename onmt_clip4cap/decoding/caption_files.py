@@ -1,5 +1,7 @@
-"""Captioning the videos that a user names, and writing each result as soon as it is known."""
+"""Captioning the videos that a user names, and writing the results."""
 
+import csv
+import io
 import json
 import logging
 import math
@@ -7,20 +9,22 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from onmt_clip4cap.decoding.subtitles import printable, srt_blocks, timestamp, vtt_blocks
+from onmt_clip4cap.decoding.journal import Journal, Record
+from onmt_clip4cap.decoding.subtitles import Cue, printable, srt_blocks, timestamp, vtt_blocks
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, check_length
-from onmt_clip4cap.extractors.video_files import find_videos, videos_in
+from onmt_clip4cap.extractors.video_files import find_videos, video_id_of, videos_in
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.outputs import check_output
-from onmt_clip4cap.storage.writing import written_aside
+from onmt_clip4cap.storage.outputs import check_output, format_named_by
+from onmt_clip4cap.storage.writing import is_stream, written_aside
 
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner
@@ -28,7 +32,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SUBTITLES = {"srt": srt_blocks, "vtt": vtt_blocks}
-Record = dict[str, Any]
+FORMATS = ("text", "json", "csv", *SUBTITLES)
+Results = Iterator[tuple[Path, Iterable[Record]]]  # reading the records can raise VideoError
 
 
 class CaptionJob:
@@ -37,7 +42,7 @@ class CaptionJob:
     Args:
         sources: Video files, and folders to search for them.
         output: A file or, for subtitles, a folder; by default, stdout.
-        format: ``text``, ``json``, ``srt`` or ``vtt``; by default, what ``output`` ends in.
+        format: One of ``FORMATS``; by default, what ``output`` ends in.
         segment: Caption pieces of this many seconds, or ``"scenes"``.
         models: Files that ``output`` must not replace.
     """
@@ -52,8 +57,8 @@ class CaptionJob:
     ) -> None:
         if segment is not None:
             check_length(segment)
-        ending = Path(output or "").suffix.lower()[1:]
-        self._format = format or (ending if ending in ("json", *SUBTITLES) else "text")
+        named = format_named_by(Path(output or ""))
+        self._format = format or (named if named in FORMATS else "text")
         self._output, self._segment = output, segment
         found = (videos_in(path) if path.is_dir() else [path] for path in map(Path, sources))
         self._videos = [video for videos in found for video in videos]
@@ -62,52 +67,77 @@ class CaptionJob:
         is_folder = bool(output) and (Path(output or "").is_dir() or str(output).endswith(os.sep))
         self._file_a_video = self._format in SUBTITLES and (self._names_videos or is_folder)
         if self._file_a_video:
-            if not output or (not is_folder and (ending in SUBTITLES or Path(output).exists())):
+            if not output or (not is_folder and (named or Path(output).exists())):
                 raise InputError("subtitles of several videos need a folder: give -o DIR")
             find_videos(x for x in self._videos if x.exists())  # refuses two of one name
+            for video in self._videos:
+                check_output(self._file_in(output, video), [video, *models], chosen=self._format)
         elif is_folder:
             raise InputError(f"{output} is a folder; {self._format} goes to one file")
-        if output and not self._file_a_video:
-            check_output(output, [*self._videos, *models], chosen=self._format)
+        elif output:
+            check_output(output, [*self._videos, *models], FORMATS, format)
 
     def run(self, captioner: "Captioner") -> list[Path]:
         """Write the captions. Return the videos that could not be decoded, which are logged."""
         self._failed = []
-        with logging_redirect_tqdm():
+        length = self._segment or (math.inf if self._format in SUBTITLES else None)
+        journal = Journal(self._journal_file(), f"{captioner.identity} {length}")
+        results = self._results(captioner, length, journal)
+        with logging_redirect_tqdm(), suppress(_NothingCaptioned):
             if self._format in SUBTITLES:
-                for video in self._progress(self._videos):
-                    self._write_subtitles(captioner, video)
+                for video, records in results:
+                    self._write_subtitles(video, records)
             else:
-                records = self._records(captioner)
-                with suppress(_NothingCaptioned):
-                    is_json = self._format == "json"
-                    _write(_json(records) if is_json else map(self._line, records), self._output)
+                as_lines = partial(map, self._line)
+                blocks = {"json": _json, "csv": _csv}.get(self._format, as_lines)
+                _write(blocks(self._records(results)), self._output)
+        journal.discard()
         return self._failed
 
-    def _write_subtitles(self, captioner: "Captioner", video: Path) -> None:
+    def _file_in(self, folder: PathLike, video: Path) -> Path:
+        return Path(folder, f"{video.stem}.{self._format}")  # spelt as players look for it
+
+    def _journal_file(self) -> Path | None:
+        if not self._output:
+            return None
+        output = Path(self._output)
+        if self._file_a_video:
+            return output / f".{self._format}.progress"
+        return None if is_stream(output) else output.with_name(f".{output.name}.progress")
+
+    def _results(self, captioner: "Captioner", length: Length | None, journal: Journal) -> Results:
+        done = journal.finished(self._videos)
+        sentences = captioner.caption_all(video for video in self._videos if video not in done)
+
+        def new_records(video: Path) -> Iterator[Record]:
+            if length is not None:
+                for start, end, caption in captioner.caption_segments(video, length):
+                    yield _record(video, caption, start=round(start, 3), end=round(end, 3))
+            elif isinstance(outcome := next(sentences)[1], VideoError):
+                raise outcome
+            else:
+                yield _record(video, outcome)
+
+        is_in_sight = not self._output and sys.stdout.isatty()  # the captions themselves
+        for video in tqdm(self._videos, unit="video", disable=is_in_sight or None):
+            yield video, done[video] if video in done else journal.noting(video, new_records(video))
+
+    def _write_subtitles(self, video: Path, records: Iterable[Record]) -> None:
         output = self._output
         if output and self._file_a_video:
-            output = Path(output, f"{video.stem}.{self._format}")
-        cues = captioner.caption_segments(video, self._segment or math.inf)
+            output = self._file_in(output, video)
+        cues = (Cue(x["start"], x["end"], x["caption"]) for x in records)
         try:
             _write(SUBTITLES[self._format](cues), output)
         except VideoError as error:
             self._fail(video, error)
 
-    def _records(self, captioner: "Captioner") -> Iterator[Record]:
-        if self._segment is None:
-            for video, outcome in self._progress(captioner.caption_all(self._videos)):
-                if isinstance(outcome, VideoError):
-                    self._fail(video, outcome)
-                else:
-                    yield _record(video, outcome)
-        else:
-            for video in self._progress(self._videos):
-                try:
-                    for start, end, caption in captioner.caption_segments(video, self._segment):
-                        yield _record(video, caption, start=round(start, 3), end=round(end, 3))
-                except VideoError as error:
-                    self._fail(video, error)
+    def _records(self, results: Results) -> Iterator[Record]:
+        for video, records in results:
+            try:
+                yield from records
+            except VideoError as error:
+                self._fail(video, error)
         if self._output and len(self._failed) == len(self._videos):
             raise _NothingCaptioned
 
@@ -115,10 +145,6 @@ class CaptionJob:
         names = [record["source"]] if self._names_videos else []
         times = [timestamp(record[key]) for key in ("start", "end") if key in record]
         return "\t".join(map(printable, [*names, *times, record["caption"]])) + "\n"
-
-    def _progress(self, items: Iterable[Any]) -> Iterable[Any]:
-        is_in_sight = not self._output and sys.stdout.isatty()  # the captions themselves
-        return tqdm(items, total=len(self._videos), unit="video", disable=is_in_sight or None)
 
     def _fail(self, video: Path, error: VideoError) -> None:
         logger.warning("%s", error)
@@ -130,7 +156,7 @@ class _NothingCaptioned(Exception):
 
 
 def _record(video: Path, caption: str, **times: float) -> Record:
-    return {"image_id": video.stem, "source": str(video), **times, "caption": caption}
+    return {"image_id": video_id_of(video), "source": str(video), **times, "caption": caption}
 
 
 def _json(records: Iterable[Record]) -> Iterator[str]:
@@ -138,6 +164,13 @@ def _json(records: Iterable[Record]) -> Iterator[str]:
     for index, record in enumerate(records):
         yield f"{',' if index else ''}\n {json.dumps(record, ensure_ascii=False)}"
     yield "\n]\n"
+
+
+def _csv(records: Iterable[Record]) -> Iterator[str]:
+    for index, record in enumerate(records):
+        rows = io.StringIO()
+        csv.writer(rows).writerows([record.values()] if index else [record, record.values()])
+        yield rows.getvalue()
 
 
 def _write(blocks: Iterable[str], output: PathLike | None) -> None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from onmt_clip4cap import __version__
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
@@ -16,6 +17,7 @@ from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.segments import Length, decode_segments
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
+from onmt_clip4cap.extractors.video_files import fingerprint
 from onmt_clip4cap.storage import PathLike
 
 CAPTIONS_AT_ONCE = 16  # more would save little time, and delay the first result
@@ -55,6 +57,11 @@ class Captioner:
         sampling = sampling_of(model, frames_per_second, max_frames)
         image_model = load_image_model(model, backbone, vtm)
         self._encoder = VideoEncoder(image_model, sampling=sampling, hardware=hardware)
+        # All that decides the captions, by which a job knows what an earlier one has left it.
+        self.identity = (
+            f"{__version__} {fingerprint(Path(checkpoint))} {self._encoder.manifest} "
+            f"{hardware.precision} {consensus}"
+        )
 
     def caption(self, video: PathLike) -> str:
         """Return one sentence for a video. Raises ``VideoError`` if it cannot be decoded."""

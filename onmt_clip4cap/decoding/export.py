@@ -5,7 +5,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
+from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.features import Manifest
 from onmt_clip4cap.storage import PathLike
@@ -24,7 +25,7 @@ from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, load_checkpoint
 
 logger = logging.getLogger(__name__)
 
-MACHINE_OPTIONS = ("gpuid", "gpu_ranks", "world_size", "master_port")
+MACHINE_OPTIONS = ("gpuid", "gpu_ranks", "world_size", "master_port", "src_vocab")
 
 
 def export(
@@ -46,6 +47,10 @@ def export(
         fp32: Do not round the weights to 16 bits.
     """
     check_output(output, [checkpoint, vtm], ["checkpoint"])
+    if Path(output).is_file() and Path(output).stat().st_size and not _is_export(output):
+        raise InputError(
+            f"{output} is not an earlier export, and would be lost; choose another name"
+        )
     model = load_model(checkpoint, torch.device("cpu"))
     content = load_checkpoint(checkpoint)
     packer = _Packer(torch.float32 if fp32 else torch.float16)
@@ -77,6 +82,15 @@ def export(
         "clip4cap": extras,
     }
     save_torch_file(exported, output)
+
+
+def _is_export(path: PathLike) -> bool:
+    """An averaged or released checkpoint has no optimizer either, but still names its data."""
+    try:
+        content = load_checkpoint(path)
+    except InputError:
+        return False
+    return content.get("optim") is None and vars(content["opt"]).get("data") is None
 
 
 class _Packer:
@@ -113,15 +127,16 @@ def _without_folders(backbone: str) -> str:
 
 
 def _public_options(opt: Namespace) -> Namespace:
-    """Keep numbers and fixed choices. Free text, such as a path or a host, goes back to default."""
+    """Keep the model's options, numbers and fixed choices. Other text goes back to its default."""
     parser = ArgumentParser()
     opts.model_opts(parser)
+    kept = {action.dest for action in parser._actions}
     opts.train_opts(parser)
-    choices = {action.dest for action in parser._actions if action.choices}
+    kept |= {action.dest for action in parser._actions if action.choices}
     public = {}
     for name, value in vars(opt).items():
         values = value if isinstance(value, list) else [value]
-        is_public = name in choices or all(isinstance(x, int | float | None) for x in values)
+        is_public = name in kept or all(isinstance(x, int | float | None) for x in values)
         public[name] = (
             value if is_public and name not in MACHINE_OPTIONS else parser.get_default(name)
         )

@@ -1,10 +1,12 @@
 """``clip4cap caption`` and ``export``, with models that learn a table of non-English captions."""
 
 import json
+import os
 import pickletools
 import shutil
 import subprocess
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,9 @@ from toy import STOCK_TRANSFORMER, TINY, lines, onmt, shell, translate, weights
 from onmt_clip4cap import Captioner
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
-from onmt_clip4cap.decoding import recorded_encoder
+from onmt_clip4cap.decoding import captioner as captioner_module
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors import recorded_weights
 from onmt_clip4cap.extractors.backbones import is_built_in, load_backbone
 from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Sampling
@@ -99,6 +102,88 @@ def test_a_sentence_a_video_in_the_order_given(caption):
     assert read_hypotheses("all.json") == CAPTIONS
 
 
+def test_a_csv_name_gives_a_table_with_composed_ids(caption):
+    Path("videos/red.mp4").rename("videos/cafe\u0301, 2.mp4")
+    caption("videos -o all.csv")
+    assert lines("all.csv")[0] == "image_id,source,caption"
+    assert read_hypotheses("all.csv")["caf\xe9, 2"] == CAPTIONS["red"]
+
+
+def test_each_file_of_a_subtitle_folder_spares_what_is_not_text(caption):
+    Path("out").mkdir()
+    Path("out/red.srt").symlink_to("../film.mp4")
+    with pytest.raises(SystemExit, match="red.srt holds a video"):
+        caption("videos --format srt -o out")
+
+
+@pytest.mark.parametrize(
+    "options", ["-o out/all.json", "-o out/all.csv --segment 1", "-o out --format srt"]
+)
+def test_a_rerun_does_only_what_an_interrupted_job_left(caption, options, monkeypatch):
+    captioned, real = [], Captioner._captions
+
+    def count(self, videos):
+        captioned.append(videos)
+        if len(captioned) == interrupt_at:
+            raise KeyboardInterrupt
+        return real(self, videos)
+
+    def run(more="", stop_at=None):
+        nonlocal interrupt_at
+        interrupt_at = stop_at
+        captioned.clear()
+        with pytest.raises(SystemExit, match="130") if stop_at else nullcontext():
+            caption(f"{COLOURS} {options} {more}")
+        return len(captioned), {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+    interrupt_at = None
+    monkeypatch.setattr(Captioner, "_captions", count)
+    monkeypatch.setattr(captioner_module, "CAPTIONS_AT_ONCE", 1)
+    n_calls, expected = run()
+    shutil.rmtree("out")
+    run(stop_at=n_calls)
+    [journal] = Path("out").glob(".*")
+    journal.write_text(journal.read_text() + '\n["cut short by a kill')
+    assert run() == (n_calls // 3, expected)
+    run(stop_at=n_calls)
+    assert run("--fps 1")[0] == n_calls
+    run(stop_at=n_calls)
+    shutil.copy("videos/lime.mp4", "videos/red.mp4")
+    assert run()[0] == 2 * n_calls // 3
+
+
+FORKING = """
+import os, signal, sys, torch
+from onmt_clip4cap import Captioner
+
+torch.set_num_threads(2)
+captioner = Captioner("plain.pt", sys.argv[1])
+print(captioner.caption("videos/red.mp4"), flush=True)
+if os.fork() == 0:
+    signal.alarm(60)
+    print(captioner.caption("videos/blue.mp4"), flush=True)
+    sys.exit(print(next(captioner.caption_segments("videos/lime.mp4")).caption))
+os.wait()
+print(captioner.caption("videos/red.mp4"), torch.get_num_threads())
+"""
+
+
+def test_a_forked_child_captions_and_so_does_its_parent(folder, tiny_clip):
+    Path("server.py").write_text(FORKING)
+    said = shell(f"python server.py {tiny_clip}").stdout.splitlines()
+    assert said == [*CAPTIONS.values(), f"{CAPTIONS['red']} 2"]
+
+
+def test_an_ascii_locale_changes_no_name(folder, tiny_clip):
+    Path("videos/lime.mp4").rename("videos/e\u0301cran.mp4")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    Path("val.videos").write_text("\xe9cran", encoding="utf-8")
+    shell(f"clip4cap extract videos -o new --backbone {tiny_clip}", env=ascii_only)
+    options = "-data_type vec -src_dir new -src val.videos -model plain.pt -output out.txt"
+    shell(f"onmt_translate {options}", env=ascii_only)
+    assert lines("out.txt") == [CAPTIONS["lime"]]
+
+
 def test_the_captioner_samples_as_recorded_and_takes_many_videos(folder, tiny_clip):
     captioner = Captioner("plain.pt", tiny_clip)
     assert captioner._encoder.manifest.sampling == Sampling(2, 3)
@@ -143,7 +228,7 @@ def test_bad_videos_are_named_and_good_ones_kept(caption, options, caplog):
     before = written.read_text(encoding="utf-8")
     assert CAPTIONS["red"] in before
     with pytest.raises(SystemExit, match="1 could not be captioned"):
-        caption(f"empty.mp4 {options} -o {written}")
+        caption(f"empty.mp4 {options}")
     assert written.read_text(encoding="utf-8") == before
 
 
@@ -152,6 +237,11 @@ def test_bad_videos_are_named_and_good_ones_kept(caption, options, caplog):
     [
         ("film.mp4 -o film.mp4", "is one of the inputs"),
         ("film.mp4 -o plain.pt", "is one of the inputs"),
+        (f"--format srt -o {COLOURS}", "need a folder"),
+        ("--format srt -o videos/red.mp4 videos/blue.mp4", "red.mp4 is the name of a video file"),
+        ("film.mp4 -o tuned.pt", "tuned.pt is the name of a checkpoint file"),
+        ("film.mp4 -o out.jsonl", "is the name of a jsonl file"),
+        ("film.mp4 -o out.json --format srt", "is the name of a json file, but the output is srt"),
         ("videos --format srt", "need a folder"),
         ("videos -o all.vtt", "need a folder"),
         ("film.mp4 -o videos", "is a folder"),
@@ -165,12 +255,12 @@ def test_bad_options_are_refused(caption, arguments, message):
 
 
 def test_other_weights_are_refused(folder, other_clip):
-    with pytest.raises(InputError, match="trained on features of .*tiny.*, not .*other"):
+    with pytest.raises(InputError, match="plain.pt: the features came from .*tiny.*, not .*other"):
         Captioner("plain.pt", other_clip)
 
 
 def test_a_checkpoint_cannot_choose_what_is_opened(folder, tiny_clip, monkeypatch):
-    monkeypatch.setattr(recorded_encoder, "load_weights", lambda *_: pytest.fail("it was loaded"))
+    monkeypatch.setattr(recorded_weights, "load_weights", lambda *_: pytest.fail("it was loaded"))
     names = [tiny_clip, "hf-hub:a/b", "timm/hf-hub:a/b", "timm/local-dir:a", "ViT-B-32/vtm.pt"]
     for name in names:
         path = changed("plain.pt", lambda x, n=name: x["features"]["weights"].update(backbone=n))
@@ -259,8 +349,22 @@ def test_an_export_keeps_weights_too_large_for_16_bits(folder):
     assert weights("given.pt")["generator.bias"][0] == -1e6
 
 
-def test_a_stock_model_is_exported_and_captions(caption):
+def test_an_export_replaces_only_an_earlier_export(folder):
+    torch.save(average_checkpoints(["plain.pt"] * 2), "mean.pt")
+    for name in ("tuned.pt", "vtm.pt", "mean.pt", "plain.vocab.pt"):
+        before = Path(name).read_bytes()
+        with pytest.raises(SystemExit, match=f"{name} is not an earlier export"):
+            clip4cap(f"export plain.pt -o {name}")
+        assert Path(name).read_bytes() == before
+    clip4cap("export plain.pt -o given.pt")
+    clip4cap("export plain.pt -o given.pt --fp32")
+    assert weights("given.pt")["generator.bias"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("attention", ["scaled-dot", "average"])
+def test_a_stock_model_is_exported_and_captions(caption, attention):
     options = STOCK_TRANSFORMER.replace("-feat_vec_size 64", "-feat_vec_size 16")
+    options += f" -self_attn_type {attention}"
     onmt("train", f"-data plain -save_model stock {options} -train_steps 60 -dropout 0")
     clip4cap("export stock_step_60.pt -o given.pt")
     assert translate("-model given.pt -src_dir plain") == list(CAPTIONS.values())
