@@ -41,7 +41,12 @@ def test_a_reader_that_stops_early_is_no_error_to_report(tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["extract v -o f --backbone", "caption m.pt v --vtm", "export m.pt -o", "vtm eval --vtm"],
+    [
+        "extract v -o f --backbone",
+        "caption m.pt v --vtm",
+        "score a.json --videos",
+        "vtm eval --vtm",
+    ],
 )
 def test_a_model_or_file_named_twice_is_refused(command, capsys):
     with pytest.raises(SystemExit):

@@ -27,13 +27,14 @@ COMMANDS = (
 
 
 class _Store(argparse.Action):
-    """Stores a value, but does not let a second name of a file or a model hide the first."""
+    """Stores a value, but does not let a second input file or model hide the first."""
 
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None
     ) -> None:
         is_name = self.type in (None, Path) and self.choices is None and self.default is None
-        if is_name and (first := getattr(namespace, self.dest)) not in (None, value):
+        is_input = is_name and self.dest != "output"  # a script's own -o may be overridden
+        if is_input and (first := getattr(namespace, self.dest)) not in (None, value):
             raise argparse.ArgumentError(self, f"given twice, as {first} and {value}")
         setattr(namespace, self.dest, value)
 
