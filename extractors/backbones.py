@@ -5,9 +5,11 @@ and timm takes. Those build all others, and the default when its text tower is n
 """
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -99,7 +101,7 @@ def load_backbone(
         is_tower_state: ``state`` is of the image tower alone, and only that is returned.
     """
     if name == DEFAULT_BACKBONE:
-        with _loading(name):
+        with loading(name):
             state = _read_default() if state is None else state
             if VIT_B_32.fits(_tower_weights(state)):
                 framing = Framing(VIT_B_32.size, VIT_B_32.size)
@@ -114,6 +116,23 @@ def is_built_in(name: str) -> bool:
     from onmt_clip4cap.extractors.libraries import is_listed
 
     return is_listed(name)
+
+
+def is_same_backbone(name: str, recorded: str) -> bool:
+    """Tell whether a name is another spelling of a recorded one, or its folder's new place."""
+    if name == recorded:
+        return True
+    if name.startswith(LOCAL_PREFIX) and recorded.startswith(LOCAL_PREFIX):
+        return local_config(recorded) in (b"", local_config(name))
+    from onmt_clip4cap.extractors.libraries import full_name
+
+    return full_name(name) == full_name(recorded)
+
+
+def local_config(name: str) -> bytes:
+    """Return the configuration in a ``local-dir:`` model's folder, or nothing if it has none."""
+    path = Path(name.removeprefix(LOCAL_PREFIX), "open_clip_config.json")
+    return path.read_bytes() if os.path.isfile(path) else b""  # noqa: PTH113 (it never raises)
 
 
 def open_clip_architecture(name: str) -> str:
@@ -137,12 +156,13 @@ def _tower_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _build(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
     from onmt_clip4cap.extractors.libraries import build_backbone
 
-    with _loading(name):
+    with loading(name):
         return build_backbone(name, state, is_tower_state)
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
+    """Report whatever goes wrong in fetching or building a model as one message."""
     try:
         yield
     except InputError:

@@ -40,6 +40,18 @@ def is_listed(name: str) -> bool:
     return bool(open_clip.get_pretrained_cfg(architecture, tag))
 
 
+def full_name(name: str) -> str:
+    """Spell an open_clip model's name as files record it."""
+    if name.startswith(LOCAL_PREFIX):  # for use from other folders
+        return LOCAL_PREFIX + str(Path(name.removeprefix(LOCAL_PREFIX)).absolute())
+    architecture, _, tag = name.partition("/")
+    # The weights decide the activation.
+    has_quick_weights = open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu")
+    if has_quick_weights and f"{architecture}-quickgelu" in open_clip.list_models():
+        return f"{architecture}-quickgelu/{tag}"
+    return name
+
+
 def has_quick_gelu(tower: nn.Module) -> bool:
     return any(isinstance(module, QuickGELU) for module in tower.modules())
 
@@ -67,11 +79,9 @@ def _design(tower: Any, size: int) -> Design | None:
 def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bool) -> Backbone:
     tag = None
     published: dict[str, Any] = {}
-    if name.startswith(LOCAL_PREFIX):  # the name is recorded, and used from other folders
-        name = LOCAL_PREFIX + str(Path(name.removeprefix(LOCAL_PREFIX)).absolute())
-    elif not name.startswith(HUB_PREFIX):
-        architecture, tag, published = _published_weights(name)
-        name = f"{architecture}/{tag}"
+    if not name.startswith((HUB_PREFIX, LOCAL_PREFIX)):
+        tag, published = _published_weights(name)
+    name = full_name(name)
     with _LeanLoading():
         model = open_clip.create_model(
             open_clip_architecture(name),
@@ -82,6 +92,10 @@ def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bo
             force_preprocess_cfg=published,
         )
     tower, config = model.visual, model.visual.preprocess_cfg
+    if getattr(tower, "output_tokens", False):  # for a text decoder, such as CoCa's
+        if not isinstance(tower, VisionTransformer):
+            raise InputError(f"{name}'s image tower gives no vector for a whole picture")
+        tower.output_tokens = False
     if is_tower_state:
         model = tower
     if state is not None:
@@ -93,8 +107,8 @@ def _load_clip(name: str, state: Mapping[str, Tensor] | None, is_tower_state: bo
     )
 
 
-def _published_weights(name: str) -> tuple[str, str, dict[str, Any]]:
-    """Split ``ARCHITECTURE/WEIGHTS``, and let the weights decide the activation."""
+def _published_weights(name: str) -> tuple[str, dict[str, Any]]:
+    """Return the second half of ``ARCHITECTURE/WEIGHTS``, and what open_clip knows of it."""
     architecture, _, tag = name.partition("/")
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     if not tags:
@@ -107,9 +121,7 @@ def _published_weights(name: str) -> tuple[str, str, dict[str, Any]]:
     if not published:
         choices = listed([f"{architecture}/{tag}" for tag in tags], limit=20)
         raise InputError(f"{name!r} does not name published weights; choose from {choices}")
-    if published.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
-        architecture += "-quickgelu"
-    return architecture, tag, published
+    return tag, published
 
 
 def timm_model_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import av
 from av.container import Flags, InputContainer
@@ -20,13 +21,15 @@ CONTAINERS = (
 )
 DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
 OPTIONS = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS, **DECODER_OPTIONS}
+# Before version 19, PyAV must be told to accept tags that are not UTF-8.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 @contextmanager
 def opened(url: str, log_level: int) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Give the file, and its first video stream that is not a cover picture."""
     av.logging.set_libav_level(log_level)
-    with av.open(url, options=OPTIONS, metadata_errors="replace") as container:
+    with av.open(url, options=OPTIONS, **_ANY_TAGS) as container:
         # PyAV has missing times guessed, which misplaces reordered frames.
         container.flags &= ~Flags.gen_pts.value  # type: ignore[operator]
         streams = container.streams.video

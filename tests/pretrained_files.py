@@ -1,4 +1,4 @@
-"""Small random weights in the layouts of CLIP, UniVL and BERT."""
+"""Small random weights in the layouts of CLIP, SigLIP, UniVL and BERT."""
 
 import json
 
@@ -12,16 +12,62 @@ TINY_CLIP = {
     "vision_cfg": {"image_size": 32, "layers": 2, "width": 32, "head_width": 16, "patch_size": 8},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2},
 }
+TINY_SIGLIP = {
+    "embed_dim": 16,
+    "init_logit_bias": -10,
+    "custom_text": True,
+    "vision_cfg": {
+        "image_size": 160,
+        "timm_model_name": "test_vit",
+        "timm_pool": "avg",
+        "timm_proj": "linear",
+    },
+    "text_cfg": TINY_CLIP["text_cfg"]
+    | {
+        "context_length": 8,
+        "vocab_size": 16,
+        "hf_tokenizer_name": "the folder's own",
+        "tokenizer_kwargs": {"clean": "canonicalize"},
+        "no_causal_mask": True,
+        "pool_type": "last",
+    },
+}
 
 
-def write_clip(folder, seed):
+def write_clip(folder, seed, config=TINY_CLIP):
     import open_clip
 
     torch.manual_seed(seed)
     folder.mkdir()
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY_CLIP}))
-    save_file(open_clip.CLIP(**TINY_CLIP).state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    model = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return f"local-dir:{folder}"
+
+
+def write_siglip(folder, words):
+    """Write a SigLIP whose tokens are ``<unk>``, ``<eos>``, ``<pad>`` and then these words."""
+    name = write_clip(folder, 0, TINY_SIGLIP)
+    ids = {token: i for i, token in enumerate(["<unk>", "<eos>", "<pad>", *words])}
+    ended = [
+        {"Sequence": {"id": "A", "type_id": 0}},
+        {"SpecialToken": {"id": "<eos>", "type_id": 0}},
+    ]
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": "<unk>"},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": ended,
+            "pair": [*ended, {"Sequence": {"id": "B", "type_id": 0}}],
+            "special_tokens": {"<eos>": {"id": "<eos>", "ids": [1], "tokens": ["<eos>"]}},
+        },
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
+    return name
 
 
 def module(name, *shape):

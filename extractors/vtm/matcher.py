@@ -11,18 +11,20 @@ from torch.utils.checkpoint import checkpoint
 
 from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import Backbone, open_clip_architecture
+from onmt_clip4cap.extractors.backbones import TOWER_PREFIX, Backbone
 from onmt_clip4cap.extractors.vtm.batches import Batch
 from onmt_clip4cap.extractors.vtm.loss import gather_batch, matching_loss, mean_pool
 from onmt_clip4cap.extractors.vtm.settings import Resources
 from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
+from onmt_clip4cap.extractors.vtm.tokenizer import load_tokenizer
 
 # What CLIP4Clip leaves untrained: all that lies below each tower's first block.
 _EMBEDDINGS = re.compile(
-    r"(text\.)?(token|positional)_embedding|logit_bias"
-    r"|visual\.(conv1|class_embedding|positional_embedding|ln_pre)"
+    r"(text\.)?(token_embedding|positional_embedding|transformer\.embeddings)|logit_bias"
+    r"|visual\.(conv\d|bn\d|class_embedding|positional_embedding|ln_pre)"  # open_clip's own towers
+    r"|visual\.trunk\.(patch_embed|pos_embed|cls_token|reg_token|norm_pre|stem)"  # timm's
 )
-_BLOCK = re.compile(r"blocks\.(\d+)\.")
+_BLOCK = re.compile(r".*?(blocks|layer\d?)\.\d+\.")
 
 
 class Matcher(nn.Module):
@@ -41,17 +43,24 @@ class Matcher(nn.Module):
     ) -> None:
         super().__init__()
         if not isinstance(backbone.model, open_clip.CLIP | open_clip.CustomTextCLIP):
-            raise InputError(f"matching needs a CLIP with two towers, and {backbone.name} is none")
+            raise InputError(
+                f"matching needs an image and a text tower and nothing else, as CLIP and SigLIP "
+                f"have; {backbone.name} can only extract features"
+            )
         self.backbone, self.device, self.dtype = backbone, device, dtype
         self.clip = backbone.model.to(device)
         self.micro_batch = micro_batch
-        self.tokenize = open_clip.get_tokenizer(open_clip_architecture(backbone.name))
+        self.tokenize = load_tokenizer(backbone.name)
 
     def freeze(self, n_blocks: int) -> None:
         """Stop training both towers' embeddings and their first ``n_blocks`` blocks."""
-        for name, parameter in self.clip.named_parameters():
-            block = _BLOCK.search(name)
-            if _EMBEDDINGS.match(name) or (block and int(block[1]) < n_blocks):
+        weights = dict(self.clip.named_parameters())
+        blocks = dict.fromkeys(block[0] for name in weights if (block := _BLOCK.match(name)))
+        of_images = [block for block in blocks if block.startswith(TOWER_PREFIX)]
+        of_text = [block for block in blocks if block not in of_images]
+        first_blocks = (*of_images[:n_blocks], *of_text[:n_blocks])
+        for name, parameter in weights.items():
+            if _EMBEDDINGS.match(name) or name.startswith(first_blocks):
                 parameter.requires_grad = False
 
     def forward(self, batch: Batch) -> Tensor:

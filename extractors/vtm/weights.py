@@ -14,7 +14,9 @@ from onmt_clip4cap.extractors.backbones import (
     LOCAL_PREFIX,
     TIMM_PREFIX,
     Backbone,
+    is_same_backbone,
     load_backbone,
+    local_config,
 )
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE
 from onmt_clip4cap.extractors.whereabouts import remember_tuned
@@ -40,7 +42,7 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
         backbone = load_backbone(name or DEFAULT_BACKBONE)
         return backbone, Weights(backbone.name, backbone.digest())
     content = read_tuned(vtm)
-    if name not in (None, content["backbone"]):
+    if name is not None and not is_same_backbone(name, content["backbone"]):
         raise InputError(f"{vtm} was tuned from {content['backbone']}, not from {name}")
     if name is None and _names_a_repository(content["backbone"]):
         raise InputError(
@@ -48,7 +50,7 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
             f"add --backbone {content['backbone']}"
         )
     try:
-        backbone = load_backbone(content["backbone"], content["state_dict"])
+        backbone = load_backbone(name or content["backbone"], content["state_dict"])
     except InputError as error:
         raise InputError(f"{vtm}: {error}") from error
     tuned_on = None if content["tuned_on"] is None else tuple(content["tuned_on"])
@@ -60,10 +62,9 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
 def _names_a_repository(name: str) -> bool:
     """Tell whether building this model fetches what the name, or a local folder, chooses."""
     if name.startswith(LOCAL_PREFIX):
-        config = Path(name.removeprefix(LOCAL_PREFIX), "open_clip_config.json")
         # Those three options name other models, and an escape could spell one of them.
         options = rb"hf_model_name|hf_tokenizer_name|timm_model_name|\\u"
-        return config.is_file() and bool(re.search(options, config.read_bytes()))
+        return bool(re.search(options, local_config(name)))
     return name.startswith(HUB_PREFIX)
 
 

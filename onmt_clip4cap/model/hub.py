@@ -1,6 +1,7 @@
-"""Finding the files of a pretrained model."""
+"""Hugging Face's libraries: the files of a pretrained model, and its tokenizer."""
 
 from pathlib import Path
+from typing import Any
 
 from onmt_clip4cap.errors import InputError
 
@@ -8,18 +9,26 @@ from onmt_clip4cap.errors import InputError
 def model_file(name_or_folder: str, *file_names: str) -> Path:
     """Return the first of ``file_names`` that a local folder, or a model on the hub, has."""
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     folder = Path(name_or_folder)
-    cause: object = "no such file"
+    cause = "no such file"
     for file_name in file_names:
         if (folder / file_name).is_file():
             return folder / file_name
         if not folder.exists():
             try:
                 return Path(hf_hub_download(name_or_folder, file_name))
-            except (OSError, ValueError) as error:
-                cause = str(error).splitlines()[0]
+            except Exception as error:  # a broken connection's type is the HTTP library's own
+                cause = str(error).strip().partition("\n")[0] or repr(error)
+                if not isinstance(error, EntryNotFoundError):
+                    break
     raise InputError(
-        f"cannot get {file_names[0]} from {name_or_folder}, as a folder or from the model hub: "
-        f"{cause}"
+        f"cannot get {' or '.join(file_names)} from {name_or_folder}, as a folder or from the "
+        f"model hub: {cause}"
     )
+
+
+def compiled(tokenizer: Any) -> Any:
+    """Make a ``tokenizers.Tokenizer`` ready to encode, which before version 1 it already is."""
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

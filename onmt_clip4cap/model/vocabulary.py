@@ -10,7 +10,7 @@ from torchtext.data import Field
 from torchtext.vocab import Vocab
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.model.hub import model_file
+from onmt_clip4cap.model.hub import compiled, model_file
 from onmt_clip4cap.storage.text import read_lines
 
 BERT_SPECIALS = {
@@ -83,7 +83,7 @@ class Vocabulary:
         tokenizer = Tokenizer(models.WordPiece(self._ids, unk_token=self._field.unk_token))
         tokenizer.normalizer = normalizers.BertNormalizer(lowercase=self._field.lower)
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        return (encoding.ids for encoding in tokenizer.compile().encode_batch(list(captions)))
+        return (encoding.ids for encoding in compiled(tokenizer).encode_batch(list(captions)))
 
 
 def words(caption: str, field: Field) -> list[str]:

@@ -1,7 +1,10 @@
 import json
+import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import open_clip
@@ -9,13 +12,14 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from pretrained_files import TINY_CLIP
+from pretrained_files import TINY_CLIP, write_clip
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import load_backbone
+from onmt_clip4cap.extractors.backbones import is_same_backbone, load_backbone
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.libraries import timm_model_name
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
+from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
 from onmt_clip4cap.features import Weights
 
@@ -164,3 +168,74 @@ def test_a_model_without_weights_is_refused_not_left_random(tiny_clip, tmp_path)
     (tmp_path / config).symlink_to(f"{tiny_clip.removeprefix('local-dir:')}/{config}")
     with pytest.raises(InputError, match="could not be loaded"):
         load_backbone(f"local-dir:{tmp_path}")
+
+
+def test_a_coca_gives_its_image_vectors_and_is_not_taken_for_matching(tmp_path):
+    config = {**TINY_CLIP, "custom_text": True, "multimodal_cfg": TINY_CLIP["text_cfg"]}
+    pooling = {"attentional_pool": True, "attn_pooler_heads": 2, "output_tokens": True}
+    config["vision_cfg"] = config["vision_cfg"] | pooling
+    config["text_cfg"] = config["text_cfg"] | {"embed_cls": True, "output_tokens": True}
+    name = write_clip(tmp_path / "coca", 0, config)
+    backbone, frames = load_backbone(name), torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8)
+    pixels = (frames / 255 - torch.tensor(backbone.mean)) / torch.tensor(backbone.std)
+    coca = open_clip.create_model(name).eval()
+    expected = coca.encode_image(pixels.permute(0, 3, 1, 2), normalize=False).detach()
+    features = VideoEncoder(name, hardware=FP32).encode_frames(frames.numpy())
+    np.testing.assert_allclose(features, expected, atol=1e-4)
+    with pytest.raises(InputError, match="coca can only extract features"):
+        Matcher(backbone, torch.device("cpu"), torch.float32)
+
+
+def test_a_backbone_is_the_same_under_its_other_names():
+    assert is_same_backbone("ViT-B-32/openai", DEFAULT_BACKBONE)
+    assert not is_same_backbone("ViT-B-32/laion2b_s34b_b79k", DEFAULT_BACKBONE)
+    assert not is_same_backbone("local-dir:clip", DEFAULT_BACKBONE)
+
+
+def test_a_video_opens_whatever_the_encoding_of_its_tags(tmp_path, ffmpeg, tiny_clip):
+    title = os.fsdecode("title=café".encode("latin-1"))
+    tags = ["-metadata", title, "-metadata:s:v", title]
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=64x64:r=1:d=2", *tags, tmp_path / "a.mkv")
+    assert len(VideoEncoder(tiny_clip).encode_video(tmp_path / "a.mkv")) == 2
+
+
+class DroppingHub(BaseHTTPRequestHandler):
+    """Has every file, and hangs up before sending any of it."""
+
+    def do_GET(self):
+        self.send_response(200)
+        for header in [("Content-Length", "1000"), ("ETag", "a" * 40), ("X-Repo-Commit", "b" * 40)]:
+            self.send_header(*header)
+        self.end_headers()
+
+    do_HEAD = do_GET
+
+
+DOWNLOADS = """
+import time
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones import DEFAULT_BACKBONE, load_backbone
+from onmt_clip4cap.model.hub import model_file
+
+time.sleep = lambda _: None  # between retries
+for download, *arguments in [(model_file, "a/b", "vocab.txt"), (load_backbone, DEFAULT_BACKBONE)]:
+    try:
+        download(*arguments)
+    except InputError as error:
+        print(error)
+"""
+
+
+def test_a_dropped_download_gives_one_message(tmp_path):
+    with HTTPServer(("127.0.0.1", 0), DroppingHub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "127.0.0.1"}
+        variables |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+        variables |= {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+        command = [sys.executable, "-c", DOWNLOADS]
+        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        hub.shutdown()
+    assert result.returncode == 0, result.stderr
+    words, backbone = result.stdout.splitlines()
+    assert words.startswith("cannot get vocab.txt from a/b") and "1000" in words
+    assert backbone.startswith(f"cannot load the backbone {DEFAULT_BACKBONE}: ")

@@ -1,14 +1,17 @@
 """The parts of video-text matching, each against a plainer route to the same answer."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pretrained_files import TINY_CLIP, write_clip, write_siglip
 from torch.nn.functional import normalize
 
+from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import load_backbone
 from onmt_clip4cap.extractors.vtm import retrieval
 from onmt_clip4cap.extractors.vtm.batches import Batch, Batches
@@ -17,6 +20,7 @@ from onmt_clip4cap.extractors.vtm.loss import matching_loss, mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.retrieval import score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import Recipe
+from onmt_clip4cap.extractors.vtm.tokenizer import load_tokenizer
 from onmt_clip4cap.extractors.vtm.updates import Updater, rate_factor
 from onmt_clip4cap.processes import Process
 
@@ -95,6 +99,50 @@ def test_an_update_trains_both_towers_but_not_what_is_frozen(matcher, batch):
     trained = ("resblocks.1.", "ln_post", "visual.proj", "ln_final", "text_proj", "logit_scale")
     assert changed == {name for name in before if any(part in name for part in trained)}
     assert after["logit_scale"].exp().item() == pytest.approx(100)
+
+
+def frozen_weights(name, n_blocks):
+    matcher = Matcher(load_backbone(name), torch.device("cpu"), torch.float32)
+    matcher.freeze(n_blocks)
+    return {name for name, weight in matcher.clip.named_parameters() if not weight.requires_grad}
+
+
+def test_siglips_embeddings_are_frozen(tmp_path):
+    assert frozen_weights(write_siglip(tmp_path / "siglip", []), n_blocks=0) == {
+        "logit_bias",
+        "text.positional_embedding",
+        "text.token_embedding.weight",
+        "visual.trunk.cls_token",
+        "visual.trunk.patch_embed.proj.bias",
+        "visual.trunk.patch_embed.proj.weight",
+        "visual.trunk.pos_embed",
+    }
+
+
+@pytest.mark.parametrize(
+    ("vision", "expected"),
+    [
+        ({"layers": [1] * 4, "width": 8}, {"conv1", "conv2", "conv3", "bn", "layer1.0"}),
+        ({"timm_model_name": "test_convnext"}, {"trunk.stem", "trunk.stages.0.blocks.0"}),
+    ],
+)
+def test_a_convolutional_tower_freezes_its_stem_and_first_block(tmp_path, vision, expected):
+    config = {**TINY_CLIP, "vision_cfg": {"image_size": 32, **vision}}
+    frozen = frozen_weights(write_clip(tmp_path / "clip", 0, config), n_blocks=1)
+    frozen = {name.removeprefix("visual.") for name in frozen if name.startswith("visual.")}
+    parts = {next(filter(name.startswith, expected), name) for name in frozen}
+    assert parts == expected
+
+
+def test_siglip_cleans_cuts_and_pads_captions_without_transformers(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    tokenize = load_tokenizer(write_siglip(tmp_path / "siglip", ["a", "dog"]))
+    assert tokenize(["A dog, barking!", "a dog " * 9]).tolist() == [
+        [3, 4, 0, 1, 2, 2, 2, 2],
+        [3, 4, 3, 4, 3, 4, 3, 1],
+    ]
+    with pytest.raises(InputError, match="tokenizer needs: pip install transformers"):
+        load_tokenizer("ViT-L-14-CLIPA/datacomp1b")
 
 
 def test_the_rate_warms_up_and_decays_and_is_never_zero():

@@ -2,16 +2,20 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from pretrained_files import write_siglip
 
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.errors import InputError
@@ -102,6 +106,15 @@ def test_training_learns_to_match_videos_that_it_has_not_seen(data, tuned, tiny_
 
     assert max(recalls("--backbone", tiny_clip)) <= 50
     assert recalls("--vtm", str(tuned)) == (100, 100)
+
+
+def test_siglip_is_tuned_without_transformers(videos, val_videos, resources, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    siglip = write_siglip(tmp_path / "siglip", COLOURS)
+    recipe = Recipe(epochs=30, learning_rate=1e-3, frames=1)
+    best = train(videos, tmp_path, (), siglip, None, recipe, resources, FP32)
+    assert evaluate(val_videos, siglip)["text_to_video"]["R@1"] <= 50
+    assert evaluate(val_videos, siglip, best)["text_to_video"]["R@1"] == 100
 
 
 def test_validation_gives_what_eval_gives(videos, val_videos, tiny_clip, resources, tmp_path):
@@ -240,6 +253,19 @@ def test_a_clip4clip_checkpoint_loads_offline_with_quickgelu(tmp_path, monkeypat
         torch.testing.assert_close(
             loaded.encode(frames), backbone.encode(frames), atol=0.02, rtol=0
         )
+
+
+def test_a_local_backbone_is_named_from_anywhere_and_after_a_move(tuned, tiny_clip, tmp_path):
+    folder = Path(tiny_clip.removeprefix("local-dir:"))
+    with chdir(folder.parent):
+        assert load_weights("local-dir:tiny", tuned)[1] == load_weights(None, tuned)[1]
+    config = shutil.copytree(folder, tmp_path / "clip") / "open_clip_config.json"
+    torch.save({**torch.load(tuned), "backbone": f"local-dir:{tmp_path}/gone"}, tmp_path / "a.pt")
+    _, moved = load_weights(f"local-dir:{config.parent}", tmp_path / "a.pt")
+    assert moved.digest == load_weights(None, tuned)[1].digest
+    config.write_text(config.read_text().replace("true", "false"))  # another activation
+    with pytest.raises(InputError, match="was tuned from local-dir:.*tiny, not from"):
+        load_weights(f"local-dir:{config.parent}", tuned)
 
 
 def test_other_files_are_not_taken_for_tuned_weights(tuned, tmp_path):
