@@ -60,5 +60,6 @@ def test_the_run_resumes_to_the_weights_that_it_ended_with():
     projection = torch.load("run/last.pt")["state_dict"]["visual.proj"]
     assert projection[0, :7].tolist() == pytest.approx(LAST_PROJECTION, abs=1e-4)
     resumed = json.loads(Path("run/history.json").read_text())
-    assert (resumed[:10], len(resumed)) == (history, 13)
+    assert len(resumed) == 13
+    assert all(old.items() <= new.items() for old, new in zip(history, resumed, strict=False))
     assert best.read_bytes() == best_bytes  # epoch 5 stays the best

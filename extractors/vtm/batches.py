@@ -4,13 +4,15 @@ A batch follows from the seed and its step's number alone. That makes a resumed 
 over any number of processes, see the same data.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import sample_tsn, thin_evenly
@@ -18,6 +20,8 @@ from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
 from onmt_clip4cap.extractors.vtm.frame_cache import FrameCache
 from onmt_clip4cap.extractors.vtm.settings import Recipe
 from onmt_clip4cap.processes import Process
+
+BATCHES_AHEAD = 4
 
 
 class Batch(NamedTuple):
@@ -29,7 +33,7 @@ class Batch(NamedTuple):
     videos: Tensor  # (batch,), each pair's video, over all the processes in order
 
 
-class Batches(Dataset[Batch]):
+class Batches:
     """Every step's batch. An epoch's last pairs are dropped if they do not fill one."""
 
     def __init__(
@@ -42,24 +46,22 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self._videos, self._cache, self._tokenize = videos, cache, tokenize
         self._recipe, self._process = recipe, process
-        self._epoch, self._pairs = 0, self._shuffled_pairs(epoch=0)
-        n_processes = process.world_size
-        self.batch_size = min(recipe.batch_size, len(self._pairs) // n_processes * n_processes)
+        self._pairs_of = lru_cache(BATCHES_AHEAD)(self._shuffled_pairs)
+        n_pairs, n_processes = len(self._pairs_of(0)), process.world_size
+        self.batch_size = min(recipe.batch_size, n_pairs // n_processes * n_processes)
         if self.batch_size % n_processes or not self.batch_size:
             raise InputError(
                 f"{n_processes} processes cannot share batches of {recipe.batch_size} out of "
-                f"{len(self._pairs)} pairs equally; choose a --batch-size that they divide"
+                f"{n_pairs} pairs equally; choose a --batch-size that they divide"
             )
-        self.steps_per_epoch = len(self._pairs) // self.batch_size
+        self.steps_per_epoch = n_pairs // self.batch_size
 
     def __len__(self) -> int:
         return self._recipe.epochs * self.steps_per_epoch
 
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._pairs = epoch, self._shuffled_pairs(epoch)
-        pairs = self._pairs[position * self.batch_size :][: self.batch_size]
+        pairs = self._pairs_of(epoch)[position * self.batch_size :][: self.batch_size]
         share = np.split(pairs, self._process.world_size)[self._process.rank]
         frames = [self._frames(video, caption, epoch) for video, caption in share]
         return Batch(
@@ -68,6 +70,21 @@ class Batches(Dataset[Batch]):
             self._tokenize([self._videos[video].captions[caption] for video, caption in share]),
             torch.tensor(pairs[:, 0]),
         )
+
+    def from_step(self, first: int) -> Generator[Batch, None, None]:
+        """Yield the remaining batches, preparing the next few meanwhile.
+
+        Threads do that. Processes would pass the frames through ``/dev/shm``, which in a
+        container is often smaller than one batch.
+        """
+        started: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(BATCHES_AHEAD) as pool:
+            for step in range(first, len(self)):
+                started.append(pool.submit(self.__getitem__, step))
+                if len(started) > BATCHES_AHEAD:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
 
     def _shuffled_pairs(self, epoch: int) -> np.ndarray:
         """Return ``(n_pairs, 2)`` indices: a video, and one of its captions."""

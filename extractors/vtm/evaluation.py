@@ -1,12 +1,12 @@
 """Measuring how well a CLIP matches videos and captions."""
 
-import logging
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware, Sampling
@@ -16,11 +16,9 @@ from onmt_clip4cap.extractors.vtm.loss import mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.retrieval import Retrieval, score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING
-from onmt_clip4cap.extractors.vtm.weights import load_weights
+from onmt_clip4cap.extractors.vtm.weights import UNRECORDED, load_weights, tuning_videos
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.storage import PathLike
-
-logger = logging.getLogger(__name__)
 
 VIDEOS_AT_ONCE = 32
 
@@ -41,10 +39,11 @@ def evaluate(
         vtm: a file of tuned weights, in place of ``backbone``.
         sampling: which frames stand for a video.
         hardware: the device, the precision and the number of decoders.
-        allow_tuned_videos: score even videos that the weights were tuned on.
+        allow_tuned_videos: score even videos that the weights were, or may have been, tuned on.
     """
     clip, weights = load_weights(backbone, vtm)
-    check_unseen(weights, videos, allow_tuned_videos)
+    if not allow_tuned_videos:
+        check_unseen(weights, videos)
     encoder = VideoEncoder((clip, weights), sampling=sampling, hardware=hardware)
     matcher = Matcher(clip, encoder.device, encoder.dtype)
     outcomes = encoder.encode_videos(video.path for video in videos)
@@ -58,12 +57,14 @@ def evaluate(
     return _score(matcher, videos, torch.cat(vectors))
 
 
-def check_unseen(weights: Weights, videos: Sequence[CaptionedVideo], allow: bool) -> None:
-    """Refuse to measure retrieval on videos that tuned the weights, unless that is allowed."""
-    if weights.tuned_on is None:
-        logger.warning("%s does not say which videos tuned it; they may be among these", weights)
-    if not allow:
-        weights.refuse_tuned_videos((video.id for video in videos), "--allow-tuned-videos")
+def check_unseen(weights: Weights, videos: Sequence[CaptionedVideo]) -> None:
+    """Refuse to measure retrieval on videos that tuned the weights, or may have."""
+    weights.refuse_tuned_videos((video.id for video in videos), "--allow-tuned-videos")
+    if UNRECORDED in tuning_videos(weights):
+        raise InputError(
+            f"{weights} does not name all the videos that tuned it, and scores on those would be "
+            "inflated; if these are not among them, pass --allow-tuned-videos"
+        )
 
 
 @torch.no_grad()

@@ -25,7 +25,9 @@ class FrameCache:
 
     def __init__(self, folder: Path, videos: Sequence[Path], decoder: Decoder) -> None:
         self._videos, self._decoder = videos, decoder
-        self._files = {video: folder / self._file_name(video) for video in videos}
+        self.fingerprints = [fingerprint(video) for video in videos]
+        names = map(self._file_name, self.fingerprints)
+        self._files = {video: folder / name for video, name in zip(videos, names, strict=True)}
 
     @property
     def max_bytes(self) -> int:
@@ -62,6 +64,6 @@ class FrameCache:
                     np.save(stream, stacked)
         refuse_undecodable(errors)
 
-    def _file_name(self, video: Path) -> str:
-        identity = f"{fingerprint(video)} {self._decoder.sampling} {self._decoder.framing}"
+    def _file_name(self, of_video: str) -> str:
+        identity = f"{of_video} {self._decoder.sampling} {self._decoder.framing}"
         return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npy"

@@ -1,19 +1,18 @@
 """Fine-tuning both of CLIP's towers to match videos with their captions (section 2.1)."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 import torch.distributed as dist
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from onmt_clip4cap.compute.signals import StopRequests, obey
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.encoder import device_and_dtype
@@ -23,7 +22,14 @@ from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
 from onmt_clip4cap.extractors.vtm.evaluation import check_unseen, validate
 from onmt_clip4cap.extractors.vtm.frame_cache import FrameCache
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
-from onmt_clip4cap.extractors.vtm.run_folder import BEST_NAME, Epoch, Progress, RunFolder, claimed
+from onmt_clip4cap.extractors.vtm.run_folder import (
+    BEST_NAME,
+    LAST_NAME,
+    Epoch,
+    Progress,
+    RunFolder,
+    short_digest,
+)
 from onmt_clip4cap.extractors.vtm.settings import (
     DEFAULT_RECIPE,
     DEFAULT_RESOURCES,
@@ -32,13 +38,14 @@ from onmt_clip4cap.extractors.vtm.settings import (
     Resources,
 )
 from onmt_clip4cap.extractors.vtm.updates import Updater, rate_factor
-from onmt_clip4cap.extractors.vtm.weights import load_weights
+from onmt_clip4cap.extractors.vtm.weights import load_weights, tuning_videos
+from onmt_clip4cap.features import Weights
 from onmt_clip4cap.processes import Process, process_group
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.outputs import CHECKPOINT, check_output
+from onmt_clip4cap.storage.runs import Identity, Start, claimed
 
 logger = logging.getLogger(__name__)
-
-GPU_LOADERS = 4  # processes that prepare batches while a GPU works
 
 
 def train(
@@ -51,32 +58,41 @@ def train(
     resources: Resources = DEFAULT_RESOURCES,
     hardware: Hardware = DEFAULT_HARDWARE,
     allow_tuned_videos: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Tune CLIP, or resume the run in ``folder``, and return the file of the best weights.
+
+    On Ctrl-C or SIGTERM, the run is saved before ``KeyboardInterrupt`` or ``SystemExit`` is raised.
 
     Args:
         videos: to train on, from :func:`read_captioned_videos`.
         folder: where the weights, the history and, by default, the decoded frames are kept.
-        val_videos: to choose the best epoch by. Without any, the last epoch is kept.
+        val_videos: to choose the best epoch by, which may be the start. Without any, the last
+            epoch is kept.
         backbone: the open_clip model to start from; by default OpenAI's ViT-B/32.
         vtm: tuned weights to start from, in place of ``backbone``.
         recipe: the choices that decide the weights.
         resources: limits on memory, disk and lost work.
         hardware: the device, the precision and the number of decoders.
         allow_tuned_videos: validate even on videos that are trained on.
+        overwrite: replace the files of another run in ``folder``.
     """
     if hardware.precision == "int8":
         raise InputError("int8 cannot be trained in; use --precision auto or fp32")
     folder = Path(folder)
+    for name in (BEST_NAME, LAST_NAME):
+        check_output(folder / name, [vtm], [CHECKPOINT])
     device, dtype = device_and_dtype(hardware)
-    with process_group(device) as process, claimed(folder) if process.is_main else nullcontext():
+    with ExitStack() as until_the_end, process_group(device) as process:
+        if process.is_main:
+            until_the_end.enter_context(claimed(folder / ".lock", folder))
+            for partial in folder.glob(".*.partial"):  # what a killed run was writing
+                partial.unlink()
         clip, start = load_weights(backbone, vtm)
-        if start.tuned_on is None:
-            logger.warning("%s does not say which videos tuned it; only ours are recorded", start)
-        tuned_on = tuple({*(start.tuned_on or ()), *(video.id for video in videos)})
-        if val_videos:
-            tuned = replace(start, vtm=str(folder / BEST_NAME), tuned_on=tuned_on)
-            check_unseen(tuned, val_videos, allow_tuned_videos)
+        seen_before = tuning_videos(start)
+        tuned_on = tuple({*seen_before, *(video.id for video in videos)})
+        if val_videos and not allow_tuned_videos:
+            check_unseen(replace(start, vtm=str(folder / BEST_NAME), tuned_on=tuned_on), val_videos)
         matcher = Matcher(clip, device, dtype, resources.micro_batch)
         matcher.freeze(recipe.frozen_blocks)
 
@@ -87,24 +103,23 @@ def train(
 
         caches = cache_of(videos, recipe.cache_sampling), cache_of(val_videos, RETRIEVAL_SAMPLING)
         _check_disk_budget(caches, resources.cache_gb)
-        identity = {
-            **{f"--{key.replace('_', '-')}": value for key, value in asdict(recipe).items()},
-            "starting weights": start.digest[:12],
-            "training data": _describe(videos),
-            "validation data": _describe(val_videos),
-        }
+        identity = _identity(recipe, start, videos, val_videos, caches)
         run = _Run(
-            RunFolder(folder, clip, tuned_on, identity),
+            RunFolder(folder, identity, clip, seen_before, tuned_on),
             matcher,
             Batches(videos, caches[0], matcher.tokenize, recipe, process),
             val_videos,
             caches[1],
             process,
         )
+        run.begin(Start.FROM_WEIGHTS if vtm else Start.FRESH, overwrite)
+        stop_signal = 0
         if run.progress.step < len(run.batches):
             for cache in caches:
                 cache.fill(process, hardware.decoders)
-            run.finish(recipe.learning_rate, resources.save_minutes * 60)
+            stops = until_the_end.enter_context(StopRequests())
+            stop_signal = run.advance(recipe.learning_rate, resources.save_minutes * 60, stops)
+    obey(stop_signal)
     return folder / BEST_NAME
 
 
@@ -119,60 +134,51 @@ class _Run:
     val_cache: FrameCache
     process: Process
 
-    def __post_init__(self) -> None:
+    def begin(self, start: Start, overwrite: bool) -> None:
+        """Resume if the folder holds this run, and otherwise start as ``start`` says."""
         self.updater = Updater(self.matcher)
-        self.progress = self.folder.resume(self.updater)
+        resumed = self.folder.resume(self.updater, overwrite)
+        self.progress = resumed or Progress()
         _check_same_step(self.progress, self.folder.path)
-        if self.process.is_main:
-            logger.info(
-                "%d steps of %d pairs, %d already done",
-                len(self.batches),
-                self.batches.batch_size,
-                self.progress.step,
-            )
+        if not self.process.is_main:
+            return
+        if resumed:
+            self.folder.save_results(resumed)
+        logger.info(
+            "Start: %s. %d steps of %d pairs, %d already done",
+            (Start.RESUMED if resumed else start).value,
+            *(len(self.batches), self.batches.batch_size, self.progress.step),
+        )
 
-    def finish(self, peak_rate: float, save_seconds: float) -> None:
+    def advance(self, peak_rate: float, save_seconds: float, stops: StopRequests) -> int:
+        """Train to the end and return 0, or until a signal comes and return its number."""
         progress, n_steps = self.progress, len(self.batches)
-        if progress.step == 0 and self.val_videos and self.process.is_main:
+        if self.val_videos and not progress.history and self.process.is_main:
             self._record({"epoch": 0})
-        saved_at = time.monotonic()
-        with logging_redirect_tqdm():
-            for batch in self._remaining_batches():
+            self.folder.save(self.updater, progress)
+        saved_at, stop_signal = time.monotonic(), 0
+        hide = None if self.process.is_main else True
+        batches = self.batches.from_step(progress.step)
+        bar = tqdm(batches, "Training", n_steps, initial=progress.step, unit="step", disable=hide)
+        with logging_redirect_tqdm(), closing(batches), bar:
+            for batch in bar:
                 rate = peak_rate * rate_factor(progress.step, n_steps)
                 progress.losses.append(self.updater.update(batch, rate))
                 progress.step += 1
-                ends_epoch = progress.step % self.batches.steps_per_epoch == 0
-                if not self.process.is_main:
-                    continue
-                if ends_epoch:
-                    self._end_epoch()
-                if ends_epoch or time.monotonic() - saved_at >= save_seconds:
-                    self.folder.save_last(self.updater, progress)
+                stop_signal = stops.agreed(self.matcher.device)
+                epoch, into_next = divmod(progress.step, self.batches.steps_per_epoch)
+                is_due = stop_signal or not into_next or time.monotonic() - saved_at >= save_seconds
+                if is_due and self.process.is_main:
+                    if not into_next:
+                        self._record({"epoch": epoch, "loss": fmean(progress.losses)})
+                        progress.losses.clear()
+                    self.folder.save(self.updater, progress)
                     saved_at = time.monotonic()
-
-    def _remaining_batches(self) -> tqdm:
-        done, n_steps = self.progress.step, len(self.batches)
-        is_gpu = self.matcher.device.type == "cuda"
-        loader = DataLoader(
-            self.batches,
-            batch_size=None,
-            sampler=range(done, n_steps),
-            num_workers=GPU_LOADERS if is_gpu else 0,
-            pin_memory=is_gpu,
-        )
-        hide = None if self.process.is_main else True
-        return tqdm(loader, "Training", n_steps, initial=done, unit="step", disable=hide)
-
-    def _end_epoch(self) -> None:
-        progress = self.progress
-        number = progress.step // self.batches.steps_per_epoch
-        self._record({"epoch": number, "loss": fmean(progress.losses)})
-        progress.losses.clear()
-        trained = (epoch for epoch in progress.history if epoch["epoch"] > 0)
-        if max(trained, key=_merit)["epoch"] == number:
-            self.folder.save_best()
-        if progress.step == len(self.batches) and max(progress.history, key=_merit)["epoch"] == 0:
-            logger.warning("No epoch did better on the validation videos than the starting weights")
+                if stop_signal:
+                    break
+        if self.process.is_main:
+            self._report_end()
+        return stop_signal
 
     def _record(self, epoch: Epoch) -> None:
         parts = [f"loss {epoch['loss']:.3f}"] if "loss" in epoch else []
@@ -181,19 +187,35 @@ class _Run:
             epoch.update(scores)
             parts += [f"{way} R@1 {of_way['R@1']:.1f}" for way, of_way in scores.items()]
         self.progress.history.append(epoch)
-        self.folder.save_history(self.progress.history)
         logger.info("Epoch %d: %s", epoch["epoch"], ", ".join(parts).replace("_", "-"))
 
+    def _report_end(self) -> None:
+        if self.progress.step < len(self.batches):
+            logger.warning(
+                "Saved step %d of %d in %s; the same command resumes from there",
+                *(self.progress.step, len(self.batches), self.folder.path / LAST_NAME),
+            )
+        elif self.folder.kept_epoch == 0:
+            logger.warning("No epoch beat the starting weights, so %s holds those", BEST_NAME)
 
-def _merit(epoch: Epoch) -> tuple[float, ...]:
-    """Order epochs by text-to-video R@1, as CLIP4Clip does, then by mean rank, then by age."""
-    scores = epoch.get("text_to_video")
-    return (scores["R@1"], -scores["MnR"], epoch["epoch"]) if scores else (epoch["epoch"],)
 
+def _identity(
+    recipe: Recipe,
+    start: Weights,
+    videos: Sequence[CaptionedVideo],
+    val_videos: Sequence[CaptionedVideo],
+    caches: Sequence[FrameCache],
+) -> Identity:
+    def described(data: Sequence[CaptionedVideo]) -> str:
+        return f"of {len(data)} videos ({short_digest([(x.id, x.captions) for x in data])})"
 
-def _describe(videos: Sequence[CaptionedVideo]) -> str:
-    content = repr([(video.id, video.captions) for video in videos])
-    return f"of {len(videos)} videos ({hashlib.sha256(content.encode()).hexdigest()[:12]})"
+    return {
+        **{f"--{key.replace('_', '-')}": value for key, value in asdict(recipe).items()},
+        "starting weights": start.digest[:12],
+        "training data": described(videos),
+        "validation data": described(val_videos),
+        "video files": short_digest([cache.fingerprints for cache in caches]),
+    }
 
 
 def _check_disk_budget(caches: Sequence[FrameCache], budget_gb: float) -> None:

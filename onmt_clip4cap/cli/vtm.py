@@ -61,12 +61,15 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-tuned-videos",
         action="store_true",
-        help="measure retrieval even on videos that the weights are tuned on",
+        help="measure retrieval even on videos that the weights are, or may be, tuned on",
     )
 
 
 def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the run's folder")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the files of another run in that folder"
+    )
     parser.add_argument(
         "--val-captions", metavar="FILE", help="captions of the videos that choose the best epoch"
     )
@@ -121,6 +124,7 @@ def _train(args: argparse.Namespace) -> None:
         resources,
         hardware,
         args.allow_tuned_videos,
+        args.overwrite,
     )
     if Process.from_environment().is_main:
         print(best)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from torch.nn.functional import normalize
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import load_backbone
 from onmt_clip4cap.extractors.vtm import retrieval
-from onmt_clip4cap.extractors.vtm.batches import Batch, Batches
+from onmt_clip4cap.extractors.vtm.batches import BATCHES_AHEAD, Batch, Batches
 from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
 from onmt_clip4cap.extractors.vtm.loss import matching_loss, mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
@@ -187,6 +188,23 @@ def test_the_shares_of_any_number_of_processes_make_the_same_batch(step, world_s
     whole = draw(step, batch_size=12)
     assert torch.equal(torch.cat([share.frames for share in shares]), whole.frames)
     assert torch.equal(torch.cat([share.tokens for share in shares]), whole.tokens)
+
+
+def test_batches_are_prepared_ahead_in_order_without_shared_memory():
+    videos = [CaptionedVideo(None, (n,)) for n in range(6)]
+    prepared = []
+
+    def tokenize(captions):
+        prepared.append(captions)  # which another process could not do
+        return torch.tensor(captions)
+
+    cache = [np.arange(9) + 100 * n for n in range(6)]
+    batches = Batches(videos, cache, tokenize, Recipe(epochs=9, batch_size=2), Process())
+    with closing(batches.from_step(0)) as remaining:
+        assert not next(remaining).frames.is_shared()
+    assert len(prepared) == 1 + BATCHES_AHEAD
+    expected = [batches[step] for step in range(5, 27)]
+    torch.testing.assert_close(list(batches.from_step(5)), expected)
 
 
 @pytest.mark.parametrize("queries_at_once", [1, 256])

@@ -24,15 +24,15 @@ from onmt_clip4cap.extractors.decoding import Decoder
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.extraction import extract
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
-from onmt_clip4cap.extractors.vtm import training
+from onmt_clip4cap.extractors.vtm import run_folder, training
 from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 from onmt_clip4cap.extractors.vtm.evaluation import evaluate
-from onmt_clip4cap.extractors.vtm.run_folder import claimed
 from onmt_clip4cap.extractors.vtm.settings import Recipe, Resources
 from onmt_clip4cap.extractors.vtm.training import train
 from onmt_clip4cap.extractors.vtm.updates import Updater
 from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import read_features, read_manifest
+from onmt_clip4cap.storage.runs import claimed
 
 COLOURS = {
     "red": (230, 20, 20),
@@ -125,17 +125,44 @@ def test_validation_gives_what_eval_gives(videos, val_videos, tiny_clip, resourc
     assert last.items() <= history[2].items()
 
 
-def test_the_best_epoch_is_kept(videos, val_videos, tiny_clip, resources, tmp_path, monkeypatch):
-    recalls, seen = iter([10, 20, 50, 30]), []
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
+
+
+def assert_same_run(folder, expected):
+    for name in ("best.pt", "last.pt"):
+        found = weights_in(folder / name)
+        torch.testing.assert_close(found, weights_in(expected / name), rtol=0, atol=0)
+    assert (folder / "history.json").read_text() == (expected / "history.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("recalls", "winner"),
+    [([10, 20, 50, 30], 2), ([10, 50, 50, 30], 2), ([60, 20, 50, 30], 0), ([50, 20, 50, 30], 0)],
+)
+def test_the_best_epoch_is_kept_and_may_be_the_start(
+    videos, val_videos, tiny_clip, resources, tmp_path, monkeypatch, recalls, winner
+):
+    seen = []
 
     def validate(matcher, *_):
         seen.append(matcher.clip.visual.proj.detach().clone())
-        return {"text_to_video": {"R@1": next(recalls), "MnR": 1}}
+        return {"text_to_video": {"R@1": recalls[len(seen) - 1], "MnR": 1}}
 
     monkeypatch.setattr(training, "validate", validate)
     best = train(videos, tmp_path, val_videos, tiny_clip, None, replace(SHORT, epochs=3), resources)
     kept = [torch.equal(weights_in(best)["visual.proj"], weight) for weight in seen]
-    assert kept == [False, False, True, False]
+    assert kept == [epoch == winner for epoch in range(4)]
+    assert len(load_weights(None, best)[1].tuned_on) == (6 if winner else 0)
+
+
+def test_a_rate_that_ruins_good_weights_leaves_them_the_best(
+    tuned, videos, val_videos, resources, tmp_path
+):
+    ruinous = replace(SHORT, learning_rate=1.0)
+    best = train(videos, tmp_path, val_videos, None, tuned, ruinous, resources, FP32)
+    assert evaluate(val_videos, vtm=tmp_path / "last.pt")["text_to_video"]["R@1"] < 100
+    torch.testing.assert_close(weights_in(best), weights_in(tuned), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("n_done", "save_minutes"), [(4, 0), (5, 10)])
@@ -144,7 +171,7 @@ def test_a_resumed_run_ends_with_the_same_bits(
 ):
     resources = replace(resources, save_minutes=save_minutes)
     settings = {"backbone": tiny_clip, "recipe": SHORT, "resources": resources}
-    whole = train(videos, tmp_path / "whole", **settings)
+    train(videos, tmp_path / "whole", **settings)
     update, calls = Updater.update, []
 
     def interrupted_once(*arguments):
@@ -156,23 +183,129 @@ def test_a_resumed_run_ends_with_the_same_bits(
     monkeypatch.setattr(Updater, "update", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         train(videos, tmp_path / "parts", **settings)
-    parts = train(videos, tmp_path / "parts", **settings)
+    train(videos, tmp_path / "parts", **settings)
     # Six steps and the interruption, and without a save in between, steps 4 and 5 again.
     assert len(calls) == (7 if save_minutes == 0 else 9)
-    torch.testing.assert_close(weights_in(parts), weights_in(whole), rtol=0, atol=0)
-    histories = [best.with_name("history.json").read_text() for best in (whole, parts)]
-    assert histories[0] == histories[1]
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_a_signal_saves_the_step_under_way(
+    videos, val_videos, tiny_clip, resources, tmp_path, monkeypatch, caplog, number, ending
+):
+    settings = (val_videos, tiny_clip, None, SHORT, resources)
+    train(videos, tmp_path / "whole", *settings)
+    update, calls = Updater.update, []
+
+    def signalled_once(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            signal.raise_signal(number)
+        return update(*arguments)
+
+    monkeypatch.setattr(Updater, "update", signalled_once)
+    with pytest.raises(ending):
+        train(videos, tmp_path / "parts", *settings)
+    assert f"Saved step 2 of 6 in {tmp_path}/parts/last.pt" in caplog.text
+    train(videos, tmp_path / "parts", *settings)
+    assert len(calls) == 6
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")
+
+
+def test_a_run_resumes_whichever_write_failed(
+    videos, val_videos, tiny_clip, resources, tmp_path, monkeypatch
+):
+    settings = (val_videos, tiny_clip, None, SHORT, resources)
+    save, saved, failing = run_folder.save_torch_file, [], None
+
+    def save_or_fail(content, path):
+        saved.append(path.name)
+        if len(saved) - 1 == failing:
+            raise OSError("the disk is full")
+        save(content, path)
+
+    monkeypatch.setattr(run_folder, "save_torch_file", save_or_fail)
+    train(videos, tmp_path / "whole", *settings)
+    assert saved.count("best.pt") > 1
+    for failing in range(len(saved)):
+        saved.clear()
+        with pytest.raises(OSError, match="full"):
+            train(videos, tmp_path / str(failing), *settings)
+        train(videos, tmp_path / str(failing), *settings)
+        assert_same_run(tmp_path / str(failing), tmp_path / "whole")
 
 
 def test_a_folder_is_not_taken_from_another_run(videos, tiny_clip, resources, tmp_path):
     settings = {"backbone": tiny_clip, "resources": resources}
-    train(videos, tmp_path, recipe=SHORT, **settings)
-    with pytest.raises(InputError, match="holds a run with --batch-size 4; repeat"):
-        train(videos, tmp_path, recipe=replace(SHORT, batch_size=6), **settings)
+    folder = train(videos, tmp_path / "run", recipe=SHORT, **settings).parent
+    files = files_in(folder)
+    with pytest.raises(InputError, match="holds a run with --batch-size 4; repeat.*--overwrite"):
+        train(videos, folder, recipe=replace(SHORT, batch_size=6), **settings)
     with pytest.raises(InputError, match="training data of 6 videos"):
-        train(videos[1:], tmp_path, recipe=SHORT, **settings)
-    with claimed(tmp_path), pytest.raises(InputError, match="another run is training"):
-        train(videos, tmp_path, recipe=SHORT, **settings)
+        train(videos[1:], folder, recipe=SHORT, **settings)
+    namesake = Path(shutil.copy(videos[1].path, tmp_path / videos[0].path.name))
+    with pytest.raises(InputError, match="holds a run with video files"):
+        train([replace(videos[0], path=namesake), *videos[1:]], folder, recipe=SHORT, **settings)
+    with claimed(folder / ".lock", folder), pytest.raises(InputError, match="another run is train"):
+        train(videos, folder, recipe=SHORT, **settings)
+    assert files_in(folder) == files
+
+
+@pytest.mark.parametrize(
+    ("deleted", "message"),
+    [
+        (["last.pt"], "holds best.pt, history.json, but no last.pt"),
+        (["last.pt", "history.json"], "holds best.pt, but no last.pt"),
+        (["last.pt", "best.pt"], "holds history.json, but no last.pt"),
+        (["best.pt"], "best.pt is missing"),
+    ],
+)
+def test_the_rest_of_a_run_is_not_replaced(tuned, data, options, tmp_path, deleted, message):
+    command = [*options, "--val-captions", f"{data}/val.refs.json", "-o", str(tmp_path)]
+    command += ["--vtm", str(tuned), "--epochs", "1", "--learning-rate", "1"]  # the start wins
+    main(command)
+    whole = files_in(tmp_path)
+    for name in deleted:
+        (tmp_path / name).unlink()
+    with pytest.raises(SystemExit, match=f"{message}.*--overwrite"):
+        main(command)
+    assert files_in(tmp_path) == {name: whole[name] for name in whole.keys() - deleted}
+    main([*command, "--overwrite"])
+    assert files_in(tmp_path).keys() == whole.keys()
+
+
+def test_another_runs_best_weights_are_not_replaced_by_resuming(tuned, options, tmp_path):
+    command = [*options, "-o", str(tmp_path), "--epochs", "1"]
+    main(command)
+    shutil.copy(tuned, tmp_path)
+    with pytest.raises(SystemExit, match="holds a run with --epochs 40"):
+        main(command)
+    assert files_in(tmp_path)["best.pt"] == tuned.read_bytes()
+
+
+def test_overwriting_replaces_another_run_and_then_resumes(tuned, options, tmp_path, caplog):
+    folder = shutil.copytree(tuned.parent, tmp_path / "run")
+    command = [*options, "-o", str(folder), "--overwrite", "--batch-size", "4"]
+    with pytest.raises(SystemExit, match="diverged"):
+        main([*command, "--learning-rate", "1e30"])
+    assert files_in(folder) == files_in(tuned.parent)
+    main([*options, "-o", f"{tmp_path}/new", "--batch-size", "4"])
+    for start in ("fresh", "resumed"):
+        caplog.clear()
+        main(command)
+        assert f"Start: {start}." in caplog.text
+        assert_same_run(folder, tmp_path / "new")
+
+
+@pytest.mark.parametrize("name", ["best.pt", "last.pt"])
+def test_the_starting_weights_are_never_replaced(tuned, options, tmp_path, name):
+    folder = shutil.copytree(tuned.parent, tmp_path / "run")
+    (tmp_path / "link.pt").symlink_to(folder / name)
+    with pytest.raises(SystemExit, match=f"run/{name} is one of the inputs"):
+        main([*options, "--vtm", f"{tmp_path}/link.pt", "-o", str(folder), "--overwrite"])
+    assert files_in(folder) == files_in(tuned.parent)
 
 
 def test_each_video_is_decoded_once(videos, tiny_clip, tmp_path, monkeypatch):
@@ -222,6 +355,22 @@ def test_the_tuning_videos_travel_with_the_weights_and_features(
     extract([videos[0].path], tmp_path / "features", vtm=again)
     tuned_on = read_manifest(tmp_path / "features").weights.tuned_on
     assert tuned_on == tuple(video.id for video in videos + val_videos[:2])
+
+
+def test_weights_that_do_not_name_their_videos_are_not_scored_unasked(
+    tuned, videos, val_videos, resources, tmp_path
+):
+    silent = tmp_path / "silent.pt"
+    torch.save({**torch.load(tuned), "tuned_on": None}, silent)
+    with pytest.raises(InputError, match="does not name all the videos.*--allow-tuned-videos"):
+        train(videos, tmp_path, val_videos, vtm=silent)
+    again = train(videos, tmp_path, vtm=silent, recipe=SHORT, resources=resources)
+    for weights in (silent, again):
+        with pytest.raises(InputError, match=f"{weights.name} .* does not name all the videos"):
+            evaluate(val_videos, vtm=weights)
+    with pytest.raises(InputError, match="tuned on 6 of these videos"):
+        evaluate(videos, vtm=again)
+    assert evaluate(val_videos, vtm=silent, allow_tuned_videos=True)["text_to_video"]["R@1"] == 100
 
 
 def test_tuned_features_are_rebuilt_only_from_their_own_weights(tuned, videos, tiny_clip, tmp_path):
@@ -311,23 +460,44 @@ def test_two_processes_end_with_the_weights_of_one(options, tiny_clip, torchrun,
     torch.testing.assert_close(*states, rtol=1e-2, atol=1e-6)
 
 
-@pytest.mark.slow
-def test_a_dead_worker_ends_the_job_with_an_error(options, clip4cap, tmp_path):
+def signal_the_second_of_two(command, folder, number):
+    """Run two processes until they have saved, signal one, and return their statuses and log."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
-    command = [*clip4cap, *options, "-o", tmp_path, "--epochs", "1000000", "--device", "cpu"]
-    jobs = [subprocess.Popen(command, env={**os.environ, **meeting, "RANK": r}) for r in "01"]
+    command = [*command, "-o", folder, "--device", "cpu"]
+    with (folder / "log").open("w") as log:
+        environments = [{**os.environ, **meeting, "RANK": rank} for rank in "01"]
+        jobs = [subprocess.Popen(command, env=env, stderr=log) for env in environments]
     try:
-        while all(job.poll() is None for job in jobs) and not (tmp_path / "last.pt").exists():
-            time.sleep(0.1)
-        jobs[1].send_signal(signal.SIGKILL)
-        assert jobs[0].wait(timeout=120) > 0
+        while all(job.poll() is None for job in jobs) and not (folder / "last.pt").exists():
+            time.sleep(0.01)
+        jobs[1].send_signal(number)
+        return [job.wait(timeout=120) for job in jobs], (folder / "log").read_text()
     finally:
         for job in jobs:
             job.kill()
             job.wait()
+
+
+@pytest.mark.slow
+def test_a_dead_worker_ends_the_job_with_an_error(options, clip4cap, tmp_path):
+    command = [*clip4cap, *options, "--epochs", "1000000"]
+    statuses, _ = signal_the_second_of_two(command, tmp_path, signal.SIGKILL)
+    assert statuses[0] > 0
     assert weights_in(tmp_path / "last.pt")
+
+
+@pytest.mark.slow
+def test_sigterm_to_one_process_stops_all_and_they_resume(options, clip4cap, torchrun, tmp_path):
+    options = [*options, "--epochs", "10", "--batch-size", "2", "--learning-rate", "1e-3"]
+    statuses, log = signal_the_second_of_two([*clip4cap, *options], tmp_path, signal.SIGTERM)
+    assert statuses == [143, 143], log
+    step = torch.load(tmp_path / "last.pt")["progress"]["step"]
+    assert log.splitlines()[-1].startswith(f"Saved step {step} of 60"), log
+    for folder in (tmp_path, tmp_path / "whole"):
+        subprocess.run([*torchrun, *options, "-o", folder, "--device", "cpu"], check=True)
+    assert_same_run(tmp_path, tmp_path / "whole")
 
 
 @pytest.mark.slow
