@@ -52,7 +52,9 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--captions", required=True, metavar="FILE", help="a file that 'prepare' reads or writes"
     )
-    parser.add_argument("--list", metavar="FILE", help="take only the video ids listed here")
+    parser.add_argument(
+        "--list", metavar="FILE", help="take the video ids listed here, whatever their split"
+    )
     parser.add_argument(
         "--allow-missing-videos",
         action="store_true",
@@ -71,7 +73,10 @@ def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace the files of another run in that folder"
     )
     parser.add_argument(
-        "--val-captions", metavar="FILE", help="captions of the videos that choose the best epoch"
+        "--val-captions",
+        metavar="FILE",
+        help="captions of the videos that choose the best epoch (default: the val split of "
+        "--captions)",
     )
     parser.add_argument(
         "--val-list", metavar="FILE", help="their ids, out of --val-captions or else --captions"
@@ -89,6 +94,12 @@ def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_eval_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test"),
+        default="test",
+        help="the part to take from captions that have several splits (default: %(default)s)",
+    )
     add_sampling_arguments(parser, RETRIEVAL_SAMPLING)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -101,15 +112,16 @@ def _train(args: argparse.Namespace) -> None:
     recipe, resources = Recipe(**_chosen(Recipe, args)), Resources(**_chosen(Resources, args))
     hardware = hardware_from(args)
 
-    from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
+    from onmt_clip4cap.extractors.vtm.captioned import read_training_videos
 
-    videos = read_captioned_videos(args.videos, args.captions, args.list, args.allow_missing_videos)
-    val_videos = []
-    if args.val_captions or args.val_list:
-        val_captions = args.val_captions or args.captions
-        val_videos = read_captioned_videos(
-            args.videos, val_captions, args.val_list, args.allow_missing_videos
-        )
+    videos, val_videos = read_training_videos(
+        args.videos,
+        args.captions,
+        args.list,
+        args.val_captions,
+        args.val_list,
+        args.allow_missing_videos,
+    )
 
     from onmt_clip4cap.extractors.vtm.training import train
     from onmt_clip4cap.processes import Process
@@ -139,7 +151,9 @@ def _evaluate(args: argparse.Namespace) -> None:
 
     from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 
-    videos = read_captioned_videos(args.videos, args.captions, args.list, args.allow_missing_videos)
+    videos = read_captioned_videos(
+        args.videos, args.captions, args.list, args.allow_missing_videos, args.split
+    )
 
     from onmt_clip4cap.extractors.vtm.evaluation import evaluate
 

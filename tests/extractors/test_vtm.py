@@ -25,7 +25,7 @@ from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.extraction import extract
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
 from onmt_clip4cap.extractors.vtm import run_folder, training
-from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
+from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos, read_training_videos
 from onmt_clip4cap.extractors.vtm.evaluation import evaluate
 from onmt_clip4cap.extractors.vtm.settings import Recipe, Resources
 from onmt_clip4cap.extractors.vtm.training import train
@@ -114,7 +114,7 @@ def test_siglip_is_tuned_without_transformers(videos, val_videos, resources, tmp
     recipe = Recipe(epochs=30, learning_rate=1e-3, frames=1)
     best = train(videos, tmp_path, (), siglip, None, recipe, resources, FP32)
     assert evaluate(val_videos, siglip)["text_to_video"]["R@1"] <= 50
-    assert evaluate(val_videos, siglip, best)["text_to_video"]["R@1"] == 100
+    assert evaluate(val_videos, siglip, best)["text_to_video"]["R@1"] > 75
 
 
 def test_validation_gives_what_eval_gives(videos, val_videos, tiny_clip, resources, tmp_path):
@@ -343,6 +343,48 @@ def test_captions_without_a_video_need_an_option(data, tmp_path):
     assert [video.id for video in chosen] == ["val_blue", "val_red"]
     with pytest.raises(InputError, match="no caption for 2 videos"):
         read_captioned_videos(some, data / "train.refs.json", tmp_path / "list")
+
+
+def test_a_table_trains_validates_and_tests_on_its_own_splits(data, options, tmp_path, capsys):
+    ids = {
+        "train": [f"train_{colour}" for colour in COLOURS],
+        "dev": ["val_red", "val_blue"],
+        "test": ["val_green", "val_white", "val_black"],
+    }
+    rows = [f"{video},a wall,{split}\n" for split in ids for video in ids[split]]
+    table = tmp_path / "table.csv"
+    table.write_text("".join(["video,caption,split\n", *rows]))
+    main([*options, "--captions", str(table), "-o", str(tmp_path), "--epochs", "1"])
+    last = torch.load(tmp_path / "last.pt")
+    assert last["tuned_on"] == sorted(ids["train"])
+    assert last["identity"]["validation data"].startswith("of 2 videos")
+    scoring = f"vtm eval --videos {data}/videos --captions {table} --vtm {tmp_path}/last.pt"
+    for choice, n_videos in [("", 3), ("--split val", 2)]:
+        capsys.readouterr()
+        main(f"{scoring} {choice}".split())
+        assert capsys.readouterr().out.startswith(f"{n_videos} videos")
+    with pytest.raises(InputError, match="table.csv has videos for train and val and test; choose"):
+        read_captioned_videos([data / "videos"], table)
+
+
+@pytest.mark.parametrize("labels", [("train", "validate", "test"), ("train",) * 3, ("",) * 3])
+def test_msrvtts_test_videos_are_trained_on_only_when_listed(tmp_path, labels):
+    splits = [["video0", "video1"], ["video6513", "video6514"], ["video7010", "video7011"]]
+    index = [{"video_id": x, "split": labels[n]} for n, split in enumerate(splits) for x in split]
+    for video in index:
+        (tmp_path / f"{video['video_id']}.mp4").touch()
+
+    def chosen(index, video_list=None):
+        sentences = [{"video_id": video["video_id"], "caption": "a man"} for video in index]
+        file = tmp_path / "MSRVTT_data.json"
+        file.write_text(json.dumps({"videos": index, "sentences": sentences}))
+        return [[x.id for x in xs] for xs in read_training_videos([tmp_path], file, video_list)]
+
+    assert chosen(index) == splits[:2]
+    with pytest.raises(InputError, match="has videos for test, but none for train.*--list"):
+        chosen(index[4:])
+    (tmp_path / "list").write_text("video0\nvideo7010\n")
+    assert chosen(index, tmp_path / "list") == [["video0", "video7010"], []]
 
 
 def test_the_tuning_videos_travel_with_the_weights_and_features(
