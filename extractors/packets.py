@@ -31,7 +31,7 @@ def opened(url: str, log_level: int) -> Iterator[tuple[InputContainer, av.VideoS
     av.logging.set_libav_level(log_level)
     with av.open(url, options=OPTIONS, **_ANY_TAGS) as container:
         # PyAV has missing times guessed, which misplaces reordered frames.
-        container.flags &= ~Flags.gen_pts.value  # type: ignore[operator]
+        container.flags &= ~Flags.gen_pts.value
         streams = container.streams.video
         stream = next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
         if stream is None:
