@@ -1,6 +1,7 @@
 """Decoded frames on disk, so that training decodes a video once and not once an epoch."""
 
 import hashlib
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class FrameCache:
 
     def __init__(self, folder: Path, videos: Sequence[Path], decoder: Decoder) -> None:
         self._videos, self._decoder = videos, decoder
+        # numpy reads a header with ast, which is not thread-safe in some releases of Python.
+        self._opening = threading.Lock()
         self.fingerprints = [fingerprint(video) for video in videos]
         names = map(self._file_name, self.fingerprints)
         self._files = {video: folder / name for video, name in zip(videos, names, strict=True)}
@@ -39,7 +42,8 @@ class FrameCache:
         """Return ``(n_frames, size, size, 3)`` bytes, which are read from disk only when used."""
         file = self._files[self._videos[index]]
         try:
-            return np.load(file, mmap_mode="r")
+            with self._opening:
+                return np.load(file, mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise InputError(f"{file} is damaged; delete it and run again") from error
 

@@ -345,7 +345,7 @@ def test_captions_without_a_video_need_an_option(data, tmp_path):
         read_captioned_videos(some, data / "train.refs.json", tmp_path / "list")
 
 
-def test_a_table_trains_validates_and_tests_on_its_own_splits(data, options, tmp_path, capsys):
+def test_a_table_trains_validates_and_tests_on_its_own_splits(data, tiny_clip, tmp_path, capsys):
     ids = {
         "train": [f"train_{colour}" for colour in COLOURS],
         "dev": ["val_red", "val_blue"],
@@ -354,11 +354,12 @@ def test_a_table_trains_validates_and_tests_on_its_own_splits(data, options, tmp
     rows = [f"{video},a wall,{split}\n" for split in ids for video in ids[split]]
     table = tmp_path / "table.csv"
     table.write_text("".join(["video,caption,split\n", *rows]))
-    main([*options, "--captions", str(table), "-o", str(tmp_path), "--epochs", "1"])
+    files = f"--videos {data}/videos --captions {table}"
+    main(f"vtm train {files} --backbone {tiny_clip} -o {tmp_path} --epochs 1".split())
     last = torch.load(tmp_path / "last.pt")
     assert last["tuned_on"] == sorted(ids["train"])
     assert last["identity"]["validation data"].startswith("of 2 videos")
-    scoring = f"vtm eval --videos {data}/videos --captions {table} --vtm {tmp_path}/last.pt"
+    scoring = f"vtm eval {files} --vtm {tmp_path}/last.pt"
     for choice, n_videos in [("", 3), ("--split val", 2)]:
         capsys.readouterr()
         main(f"{scoring} {choice}".split())
