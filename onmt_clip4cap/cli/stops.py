@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop looking after N worse checkpoints in a row (default: look at all)",
     )
     add_metrics_option(parser, SCORING_METRICS)
+    parser.set_defaults(metrics=None)
 
     add = parser.add_argument_group("testing the chosen checkpoints").add_argument
     add("--test-videos", metavar="LIST", help="the test videos")

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from onmt_clip4cap import __version__
-from onmt_clip4cap.decoding.loading import load_model
+from onmt_clip4cap.decoding.loading import load_model, max_length_for
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
 from onmt_clip4cap.decoding.translator import CaptionTranslator
@@ -51,7 +51,9 @@ class Captioner:
         device = choose_device(hardware.device)
         self._model = model = load_model(checkpoint, device)
         dtype = choose_search_dtype(hardware.precision, device)
-        self._translator = CaptionTranslator.with_defaults(model.model, model.fields, dtype)
+        self._translator = CaptionTranslator.with_defaults(
+            model.model, model.fields, dtype, max_length=max_length_for(model.opt)
+        )
         if consensus:
             self._translator.consensus = model.consensus(consensus)
         sampling = sampling_of(model, frames_per_second, max_frames)

@@ -13,11 +13,13 @@ from onmt_clip4cap.decoding.settings import Evaluation, Split
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
-from onmt_clip4cap.metrics.score_files import references_of
+from onmt_clip4cap.metrics.score_files import default_metrics, references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.stops import PERPLEXITY
 from onmt_clip4cap.storage.writing import write_text
 from onmt_clip4cap.training.leaks import describe_leak, video_digests
+
+CACHE_VERSION = 2  # of what a cached result holds
 
 
 class CheckpointScorer:
@@ -31,11 +33,12 @@ class CheckpointScorer:
         self._paths = locate_features(videos, split.features, str(split.videos))
         self._evaluation, self._cache = evaluation, cache
         self._runs: dict[str, Path] = {}  # by id, with a checkpoint of each
-        self._scorer = Scorer(self._references, evaluation.metrics)
+        self._metrics = evaluation.metrics or default_metrics(len(videos))
+        self._scorer = Scorer(self._references, self._metrics)
 
         decoding = {**vars(evaluation), "metrics": None}
         self._inputs = hashlib.sha256(
-            json.dumps([__version__, decoding, self._references]).encode()
+            json.dumps([__version__, CACHE_VERSION, decoding, self._references]).encode()
         )
         self._features = list(map(read_features, self._paths))
         self._digests = video_digests(self._features)
@@ -48,7 +51,7 @@ class CheckpointScorer:
         path = self._cache / f"{digest.hexdigest()[:32]}.json"
         result = json.loads(path.read_bytes()) if path.exists() else self._caption(checkpoint)
         self._check_same_run(checkpoint, result["run"])
-        metrics = str(self._evaluation.metrics)
+        metrics = str(self._metrics)
         if metrics not in result:
             result[metrics] = self._scorer.score(result["captions"]).overall
             write_text(path, json.dumps(result))

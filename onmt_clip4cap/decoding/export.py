@@ -5,7 +5,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import torch
@@ -15,13 +15,11 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
-from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
 from onmt_clip4cap.features import Manifest
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.torch_files import save_torch_file
-from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, load_checkpoint
+from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, check_copy_output, load_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -46,11 +44,7 @@ def export(
         max_frames: The limit to record, in place of the checkpoint's.
         fp32: Do not round the weights to 16 bits.
     """
-    check_output(output, [checkpoint, vtm], ["checkpoint"])
-    if Path(output).is_file() and Path(output).stat().st_size and not _is_export(output):
-        raise InputError(
-            f"{output} is not an earlier export, and would be lost; choose another name"
-        )
+    check_copy_output(output, [checkpoint, vtm], is_export=True)
     model = load_model(checkpoint, torch.device("cpu"))
     content = load_checkpoint(checkpoint)
     packer = _Packer(torch.float32 if fp32 else torch.float16)
@@ -82,15 +76,6 @@ def export(
         "clip4cap": extras,
     }
     save_torch_file(exported, output)
-
-
-def _is_export(path: PathLike) -> bool:
-    """An averaged or released checkpoint has no optimizer either, but still names its data."""
-    try:
-        content = load_checkpoint(path)
-    except InputError:
-        return False
-    return content.get("optim") is None and vars(content["opt"]).get("data") is None
 
 
 class _Packer:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.metrics.names import SCORING_METRICS
 from onmt_clip4cap.storage import PathLike
 
 
@@ -20,7 +19,7 @@ class Split:
 class Evaluation:
     """How checkpoints caption and are scored. The search defaults are ``onmt_translate``'s."""
 
-    metrics: tuple[str, ...] | str = SCORING_METRICS
+    metrics: tuple[str, ...] | str | None = None  # BLEU, ROUGE-L and, from two videos on, CIDEr
     beam_size: int = 5
     max_length: int | None = None  # 100 tokens, or as many as the longest training caption
     cleans_references: bool = True  # for perplexity, as ``clip4cap prepare`` cleans captions

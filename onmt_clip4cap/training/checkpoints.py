@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,16 +76,22 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
     return checkpoint
 
 
-def check_copy_output(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
-    """Let a copy of checkpoints replace only another copy, never what a training run saved."""
+def check_copy_output(
+    output: PathLike, inputs: Iterable[PathLike | None], is_export: bool = False
+) -> None:
+    """Let a copy of checkpoints replace only a copy of its kind, never what a run saved."""
     check_output(output, inputs, [CHECKPOINT])
-    if Path(output).is_file() and Path(output).stat().st_size:
-        try:
-            is_copy = load_checkpoint(output).get("optim") is None
-        except InputError:
-            is_copy = False
-        if not is_copy:
-            raise InputError(f"{output} is not a copy that can be made again; choose another name")
+    if not (Path(output).is_file() and Path(output).stat().st_size):
+        return
+    with suppress(InputError):
+        found = load_checkpoint(output)
+        # An average has no optimizer either, but unlike an export it still names its data.
+        if found.get("optim") is None and is_export == (vars(found["opt"]).get("data") is None):
+            return
+    raise InputError(
+        f"{output} is not an earlier {'export' if is_export else 'copy'}, and would be lost; "
+        "choose another name"
+    )
 
 
 def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:

@@ -68,10 +68,10 @@ def start_logging(given: Options) -> None:
 
 
 def _spawn(given: Options, ranks: list[int]) -> None:
-    names = [f"cuda:{i}" if given.get("gpu_ranks") else "cpu" for i in range(len(ranks))]
-    arguments = (given, ranks, list(map(choose_device, names)))
+    if given.get("gpu_ranks") and len(ranks) > (n_gpus := torch.cuda.device_count()):
+        raise InputError(f"-gpu_ranks names {len(ranks)} GPUs, but this machine has {n_gpus}")
     with StopRequests() as requests:
-        workers = multiprocessing.spawn(_worker, arguments, nprocs=len(ranks), join=False)
+        workers = multiprocessing.spawn(_worker, (given, ranks), nprocs=len(ranks), join=False)
         try:
             while not workers.join(timeout=0.2):
                 if requests.number:  # a signal that only this process got; they save, and end
@@ -82,7 +82,7 @@ def _spawn(given: Options, ranks: list[int]) -> None:
             raise InputError(f"training stopped, because {error}") from None
 
 
-def _worker(index: int, given: Options, ranks: list[int], devices: list[torch.device]) -> None:
+def _worker(index: int, given: Options, ranks: list[int]) -> None:
     options = stock_defaults() | dict(given)
     os.environ.update(
         RANK=str(ranks[index]),
@@ -93,7 +93,8 @@ def _worker(index: int, given: Options, ranks: list[int], devices: list[torch.de
     torch.set_num_threads(max(torch.get_num_threads() // len(ranks), 1))
     with reported_by("onmt_train"):
         start_logging(given)
-        if number := _join(given, devices[index]):
+        device = choose_device(f"cuda:{index}" if options["gpu_ranks"] else "cpu")
+        if number := _join(given, device):
             raise SystemExit(128 + number)
 
 

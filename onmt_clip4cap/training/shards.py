@@ -18,6 +18,7 @@ from onmt_clip4cap.feature_lists import check_same_origin, video_id
 from onmt_clip4cap.features import Manifest, read_features
 from onmt_clip4cap.host_pickles import allow_host_classes
 from onmt_clip4cap.storage.versions import check_format_version
+from onmt_clip4cap.storage.writing import resolved
 from onmt_clip4cap.torch_files import check_tensor_sizes, load_torch_file
 from onmt_clip4cap.training.leaks import video_digests
 
@@ -69,8 +70,8 @@ def make_shard(
 ) -> dict[str, Any]:
     """Describe the captions of ``files``, one each, for a shard that will be saved at ``path``."""
     numbers = {file: i for i, file in enumerate(dict.fromkeys(files))}
-    folders = {folder: folder.resolve() for folder in {file.parent for file in numbers}}
-    home = path.parent.resolve()
+    folders = {folder: resolved(folder) for folder in {file.parent for file in numbers}}
+    home = resolved(path.parent)
     # Strings are joined because torch's safe loader is slow for each object that it reads.
     return {
         "format_version": FORMAT_VERSION,
@@ -132,7 +133,7 @@ def _read_unchanged(
     shard: Path, old_home: Path, files: list[str], checksums: list[int]
 ) -> list[np.ndarray]:
     """Read a shard's features, which either moved along with it or stayed where they were."""
-    home = shard.resolve().parent
+    home = resolved(shard).parent
     videos, gone, changed = [], [], []
     for file, expected in zip(files, checksums, strict=True):
         places = [Path(os.path.normpath(folder / file)) for folder in (home, old_home)]

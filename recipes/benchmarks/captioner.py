@@ -100,11 +100,7 @@ class Models:
         options += f" -model_type vec -enc_layers 1 -dec_layers 3 -batch_size {self.batch_size}"
         options += f" -train_steps {self.n_steps} -report_every 1 -seed 1"
         options += " -gpu_ranks 0" * self.on_gpu
-        data = self.task.folder / side
-        files = ["-data", data, "-save_model", f"{data}_{width}"]
-        if side != "stock":  # a finished run would otherwise be found, and nothing timed
-            for path in Path(data).parent.glob(f"{Path(data).name}_{width}_step_*.pt"):
-                path.unlink()
+        files = self.task.train_options(side, f"{side}_{width}")
         return run("onmt_train", *files, *options.split(), env=STOCK if side == "stock" else {})
 
     def _step_seconds(self, training: Finished) -> float:

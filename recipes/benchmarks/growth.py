@@ -42,9 +42,7 @@ def pipeline(task: Task) -> dict[str, Finished]:
     translate = task.translate_options(Path(f"{name}_step_5.pt"), videos, captions)
     return {
         "onmt_preprocess": run("onmt_preprocess", *task.preprocess_options("run")),
-        "onmt_train, 5 steps": run(
-            "onmt_train", "-data", name, "-save_model", name, *MODEL.split()
-        ),
+        "onmt_train, 5 steps": run("onmt_train", *task.train_options("run", "run"), *MODEL.split()),
         "onmt_translate": run("onmt_translate", *translate, "-max_length", 3, "-beam_size", 1),
         "score": run("clip4cap", "score", captions, "--videos", videos, "--refs", references),
     }

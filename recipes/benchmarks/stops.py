@@ -23,7 +23,7 @@ def train(task: Task, n_checkpoints: int) -> dict[int, Path]:
     options = "-encoder_type clip4cap -decoder_type clip4cap -rnn_size 256 -seed 1"
     options += f" -train_steps {n_checkpoints * STEPS_APART} -save_checkpoint_steps {STEPS_APART}"
     name = task.folder / "run"
-    run("onmt_train", "-data", name, "-save_model", name, *options.split())
+    run("onmt_train", *task.train_options("run", "run"), *options.split())
     steps = range(STEPS_APART, n_checkpoints * STEPS_APART + 1, STEPS_APART)
     return {step: Path(f"{name}_step_{step}.pt") for step in steps}
 

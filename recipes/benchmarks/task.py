@@ -44,6 +44,12 @@ class Task:
             *("-save_data", self.folder / name, "-tgt_words_min_frequency", 4),
         ]
 
+    def train_options(self, data: str, model: str) -> list[object]:
+        """Remove the model's checkpoints, with which a timed run would have nothing to do."""
+        for path in self.folder.glob(f"{model}_step_*.pt"):
+            path.unlink()
+        return ["-data", self.folder / data, "-save_model", self.folder / model]
+
     def translate_options(self, model: Path, videos: Path, output: Path) -> list[object]:
         return [
             *("-data_type", "vec", "-src_dir", self.folder / "features"),

@@ -242,7 +242,7 @@ def test_long_captions_are_trained_on_and_written_whole():
         ("translate", "-model words_best.pt -log_file copy", "holds a checkpoint"),
         ("train", f"-data data {TINY} -log_file copy", "holds a checkpoint"),
         ("average_models", "-m words_step_50.pt -o words_step_50.pt", "one of the inputs"),
-        ("average_models", "-m words_step_50.pt -o words_best.pt", "not a copy"),
+        ("average_models", "-m words_step_50.pt -o words_best.pt", "not an earlier copy"),
         ("release_model", "-m words_best.pt -o words_best.pt", "one of the inputs"),
         ("release_model", "-m words_best.pt -o val.src", "holds text"),
     ],
