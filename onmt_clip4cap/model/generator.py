@@ -19,7 +19,10 @@ class Generator(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """Turn ``(..., width)`` into ``(..., vocab_size)``."""
-        return self.project(self.norm(nn.functional.gelu(self.dense(states))))
+        return self.project(self.transform(states))
+
+    def transform(self, states: Tensor) -> Tensor:
+        return self.norm(nn.functional.gelu(self.dense(states)))
 
     def project(self, states: Tensor) -> Tensor:
         return nn.functional.linear(states, self.weight, self.bias)

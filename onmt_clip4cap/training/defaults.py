@@ -6,12 +6,14 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
+from onmt_clip4cap.storage.runs import Start
 from onmt_clip4cap.training.options import Options
+from onmt_clip4cap.training.origin import Origin
 
 MODEL = {"enc_layers": 1, "dec_layers": 3, "rnn_size": 768, "max_frames": 20}
 POSITIONS = 512
 HEAD_WIDTH = 64
-TRAINING = {
+TRAINING: dict[str, Any] = {
     "model_dtype": "auto",
     "optim": "adamw",
     "adam_beta2": 0.98,
@@ -27,7 +29,9 @@ TRAINING = {
 SELF_CRITICAL = {"batch_size": 320, "captions_per_video": 5}
 RATE_AT_WIDTH_256, PRETRAINED_RATE = 1e-3, 1e-4
 EPOCHS, MIN_STEPS, MIN_STEPS_BETWEEN_VALIDATIONS = 4, 300, 100
-SCST_EPOCHS, SCST_SHARE_OF_RATE = 40, 0.1
+SCST_EPOCHS = 40
+GENTLE_SHARE_OF_RATE, CAPTIONS_FOR_FULL_RATE = 0.1, 1000
+FINE_TUNING_BATCH, FINE_TUNING_EPOCHS, MIN_FINE_TUNING_STEPS = 32, 8, 24
 WARMUP_SHARE = 0.1
 FEATURE_NOISE_TO_SIGNAL = 2
 
@@ -41,18 +45,33 @@ def layers(width: int, longest_caption: int) -> dict[str, int]:
     }
 
 
-def learning_rate(options: Options, is_pretrained: bool) -> float:
-    if is_pretrained:
+def fine_tuning_batch(n_captions: int) -> int:
+    return min(max(n_captions // 128, FINE_TUNING_BATCH), TRAINING["batch_size"])
+
+
+def learning_rate(options: Options, origin: Origin, n_captions: int) -> float:
+    if origin.pretrained:
         return PRETRAINED_RATE
     rate = RATE_AT_WIDTH_256 * 256 / max(options["rnn_size"], 256)
-    return rate * (SCST_SHARE_OF_RATE if options["scst"] else 1)
+    if options["scst"]:
+        return rate * GENTLE_SHARE_OF_RATE
+    if (
+        origin.start is Start.FROM_WEIGHTS
+    ):  # few captions cannot make up for what a high rate undoes
+        return rate * min(max(n_captions / CAPTIONS_FOR_FULL_RATE, GENTLE_SHARE_OF_RATE), 1)
+    return rate
 
 
-def length(options: Options, steps_per_epoch: int) -> dict[str, Any]:
+def length(options: Options, origin: Origin, steps_per_epoch: int) -> dict[str, int]:
     """Fit the run's length and its validations to the amount of data."""
-    epochs = SCST_EPOCHS if options["scst"] else EPOCHS
+    if origin.start is Start.FROM_WEIGHTS and not options["scst"]:
+        most = min(max(FINE_TUNING_EPOCHS * steps_per_epoch, MIN_FINE_TUNING_STEPS), MIN_STEPS)
+        n_steps = max(EPOCHS * steps_per_epoch, most)
+        return {"train_steps": n_steps, "valid_steps": max(steps_per_epoch, n_steps // 4)}
     return {
-        "train_steps": max(epochs * steps_per_epoch, MIN_STEPS),
+        "train_steps": max(
+            (SCST_EPOCHS if options["scst"] else EPOCHS) * steps_per_epoch, MIN_STEPS
+        ),
         "valid_steps": max(steps_per_epoch, MIN_STEPS_BETWEEN_VALIDATIONS),
     }
 

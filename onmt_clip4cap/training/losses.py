@@ -83,16 +83,25 @@ class Clip4CapLoss(Loss):
         frames = self.model.encoder.encode(by_video.with_spares(batch.features), by_video)
         return self.model.decoder.remember(frames, by_video)
 
-    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
-        device, n_tokens = batch.features.device, len(batch.target_ids)
+    def states(self, batch: Batch) -> Tensor:
+        """Return the decoder's ``(n_tokens, width)`` output before each of the batch's targets."""
+        return self._decode(batch, self._remember(batch))[0][: len(batch.target_ids)]
+
+    def _decode(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Return the states and their targets, with the spare rows that round their number."""
+        device = batch.features.device
         by_caption = Packing(batch.tokens_per_caption, device, shares_rows=True, rounds=True)
         by_video = Packing(batch.tokens_per_video, device, rounds=True)
         input_ids, target_ids = map(by_caption.with_spares, (batch.input_ids, batch.target_ids))
         states, _ = self.model.decoder.decode(input_ids, by_caption, by_video, memory, History())
+        return states, target_ids
+
+    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+        states, target_ids = self._decode(batch, memory)
         losses, is_correct = CrossEntropy.apply(
             self._logits(states), target_ids, self.label_smoothing
         )
-        return losses[:n_tokens], is_correct[:n_tokens]
+        return losses[: len(batch.target_ids)], is_correct[: len(batch.target_ids)]
 
     def _logits(self, states: Tensor) -> Tensor:
         return self.model.generator.logits(states)

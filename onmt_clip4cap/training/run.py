@@ -36,6 +36,7 @@ from onmt_clip4cap.training.data import Data, describe
 from onmt_clip4cap.training.identity import Found, find_own_work, run_id
 from onmt_clip4cap.training.leaks import describe_leak
 from onmt_clip4cap.training.losses import Loss, build_loss
+from onmt_clip4cap.training.new_words import introduce_new_words
 from onmt_clip4cap.training.options import Options
 from onmt_clip4cap.training.origin import Origin, find_origin
 from onmt_clip4cap.training.run_files import RunFiles, Saver
@@ -193,7 +194,13 @@ def _build_model(run: Run, found: Found) -> NMTModel:
     if steps_done(found.latest):
         return build_model(opt, origin.fields, found.latest)
     if origin.start is Start.FROM_WEIGHTS:
-        return build_grown(opt, origin.fields, origin.checkpoint)
+        model = build_grown(opt, origin.fields, origin.checkpoint).to(run.plan.examples.device)
+        n_old = len(target_tokens(origin.checkpoint["vocab"]))
+        if opt.vocab_size > n_old:
+            logger.info("Adding %d new tokens to the %d known", opt.vocab_size - n_old, n_old)
+        if is_clip4cap(opt):
+            introduce_new_words(model, run.plan.examples, n_old)
+        return model
     model = build_model(opt, origin.fields, origin.checkpoint or None)
     if origin.pretrained:
         origin.pretrained.load_into(model)

@@ -39,7 +39,7 @@ class Settings:
         )
         self._is_clip4cap = "clip4cap" in (values["encoder_type"], values["decoder_type"])
         if self._is_clip4cap:
-            self._suit_model()
+            self._suit_model(len(data.train.captions))
         self._suited["attention_dropout"] = values["attention_dropout"][:1] * len(
             values["dropout_steps"]
         )
@@ -63,7 +63,7 @@ class Settings:
         if values["single_pass"]:
             self._dictated["train_steps"] = self._origin.steps_done + steps_per_epoch
         if self._is_clip4cap:
-            self._suited |= defaults.length(values, steps_per_epoch)
+            self._suited |= defaults.length(values, self._origin, steps_per_epoch)
             self._suited |= defaults.schedule(values)
             self._suited["feature_dropout"] = defaults.feature_dropout(plan.examples.some_frames())
         if values["decay_method"] == "linear" and values["train_steps"] < 1:
@@ -75,20 +75,23 @@ class Settings:
             ArgumentParser.validate_model_opts(opt)
         return opt
 
-    def _suit_model(self) -> None:
+    def _suit_model(self, n_captions: int) -> None:
         values, suited = self._values, self._suited
         if values["encoder_type"] != values["decoder_type"]:
             raise InputError("give both -encoder_type clip4cap and -decoder_type clip4cap")
         if unused := sorted(options.STOCK_LAYERS & self._given.keys()):
             logger.warning("The clip4cap model has no use for %s", _dashed(unused))
         suited |= defaults.MODEL | defaults.TRAINING
-        suited |= defaults.SELF_CRITICAL if values["scst"] else {}
+        if values["scst"]:
+            suited |= defaults.SELF_CRITICAL
+        elif self._origin.start is Start.FROM_WEIGHTS:
+            suited["batch_size"] = defaults.fine_tuning_batch(n_captions)
         width = values["rnn_size"]
         suited |= defaults.layers(width, values["longest_caption"])
         if values["heads"] < 1 or width < 1 or width % values["heads"]:
             raise InputError(f"-heads {values['heads']} does not divide the model's width, {width}")
         if values["optim"] in ("adam", "adamw") and values["decay_method"] in ("linear", "none"):
-            suited["learning_rate"] = defaults.learning_rate(values, bool(self._origin.pretrained))
+            suited["learning_rate"] = defaults.learning_rate(values, self._origin, n_captions)
 
     def _check(self) -> None:
         opt = self.for_batches()
