@@ -8,14 +8,9 @@ from pathlib import Path
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.features import Manifest, read_manifest
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.text import composed, read_text, split_lines
+from onmt_clip4cap.storage.text import composed
 
 logger = logging.getLogger(__name__)
-
-
-def read_names(path: PathLike) -> list[str]:
-    """Read a list's lines, empty ones included, keeping any white space inside a name."""
-    return [line.strip() for line in split_lines(read_text(path))]
 
 
 def locate_features(lines: Sequence[str], src_dir: PathLike, list_name: str) -> list[Path]:

@@ -19,6 +19,7 @@ from onmt_clip4cap.storage.writing import write_text, written_aside
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 PLACES_NAME = ".places.json"
+UNRECORDED = "unrecorded/*"  # among tuning videos, those that earlier weights did not name
 MAX_FEATURE_BYTES = 2**30  # a file; an hour of 2048-d features at 30 frames a second fits
 
 
@@ -35,13 +36,22 @@ class Weights:
         tuning = f" tuned as {self.vtm}" if self.vtm else ""
         return f"{self.backbone}{tuning} ({self.digest[:12]})"
 
+    @property
+    def tuning_videos(self) -> tuple[str, ...]:
+        return (UNRECORDED,) if self.tuned_on is None else self.tuned_on
+
     def refuse_tuned_videos(self, video_ids: Iterable[str], override: str) -> None:
-        """Refuse to evaluate on videos whose captions these weights have seen."""
-        seen = sorted(set(self.tuned_on or ()).intersection(video_ids))
+        """Refuse to evaluate on videos whose captions these weights have seen, or may have."""
+        seen = sorted(set(self.tuning_videos).intersection(video_ids))
         if seen:
             raise InputError(
                 f"{self} was tuned on {len(seen)} of these videos ({listed(seen)}), so scores "
                 f"on them would be inflated; leave them out, or pass {override}"
+            )
+        if UNRECORDED in self.tuning_videos:
+            raise InputError(
+                f"{self} does not name all the videos that tuned it, and scores on those would be "
+                f"inflated; if these are not among them, pass {override}"
             )
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware, Sampling
@@ -16,7 +15,7 @@ from onmt_clip4cap.extractors.vtm.loss import mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.retrieval import Retrieval, score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING
-from onmt_clip4cap.extractors.vtm.weights import UNRECORDED, load_weights, tuning_videos
+from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.storage import PathLike
 
@@ -60,11 +59,6 @@ def evaluate(
 def check_unseen(weights: Weights, videos: Sequence[CaptionedVideo]) -> None:
     """Refuse to measure retrieval on videos that tuned the weights, or may have."""
     weights.refuse_tuned_videos((video.id for video in videos), "--allow-tuned-videos")
-    if UNRECORDED in tuning_videos(weights):
-        raise InputError(
-            f"{weights} does not name all the videos that tuned it, and scores on those would be "
-            "inflated; if these are not among them, pass --allow-tuned-videos"
-        )
 
 
 @torch.no_grad()

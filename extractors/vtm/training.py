@@ -38,7 +38,7 @@ from onmt_clip4cap.extractors.vtm.settings import (
     Resources,
 )
 from onmt_clip4cap.extractors.vtm.updates import Updater, rate_factor
-from onmt_clip4cap.extractors.vtm.weights import load_weights, tuning_videos
+from onmt_clip4cap.extractors.vtm.weights import load_weights
 from onmt_clip4cap.features import Weights
 from onmt_clip4cap.processes import Process, process_group
 from onmt_clip4cap.storage import PathLike
@@ -89,7 +89,7 @@ def train(
             for partial in folder.glob(".*.partial"):  # what a killed run was writing
                 partial.unlink()
         clip, start = load_weights(backbone, vtm)
-        seen_before = tuning_videos(start)
+        seen_before = start.tuning_videos
         tuned_on = tuple({*seen_before, *(video.id for video in videos)})
         if val_videos and not allow_tuned_videos:
             check_unseen(replace(start, vtm=str(folder / BEST_NAME), tuned_on=tuned_on), val_videos)

@@ -26,8 +26,6 @@ from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.torch_files import load_torch_file
 
 FORMAT_VERSION = 1
-#: Among the ids of the tuning videos, this stands for those that some earlier weights did not name.
-UNRECORDED = "unrecorded/*"
 
 # The start of a key that only a CLIP4Clip variant with more than the two towers has.
 _OTHER_VARIANTS = {
@@ -59,10 +57,6 @@ def load_weights(name: str | None, vtm: PathLike | None) -> tuple[Backbone, Weig
     weights = Weights(backbone.name, backbone.digest(), Path(vtm).name, tuned_on)
     remember_tuned(weights.digest, vtm)
     return backbone, weights
-
-
-def tuning_videos(weights: Weights) -> tuple[str, ...]:
-    return (UNRECORDED,) if weights.tuned_on is None else weights.tuned_on
 
 
 def _names_a_repository(name: str) -> bool:

@@ -26,8 +26,9 @@ from onmt_clip4cap.decoding.translator import (
 )
 from onmt_clip4cap.devices import choose_device, choose_search_dtype
 from onmt_clip4cap.errors import InputError, host_checks
-from onmt_clip4cap.feature_lists import locate_features, read_names
+from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
+from onmt_clip4cap.storage.text import read_names
 from onmt_clip4cap.storage.writing import written_aside
 from onmt_clip4cap.training.leaks import describe_leak, video_digests
 from onmt_clip4cap.unset_options import unset_options

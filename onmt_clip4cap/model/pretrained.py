@@ -12,7 +12,7 @@ from torch import Tensor
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.model.hub import model_file
 from onmt_clip4cap.model.vocabulary import Vocabulary
-from onmt_clip4cap.storage.text import read_lines
+from onmt_clip4cap.storage.text import read_names
 from onmt_clip4cap.torch_files import load_torch_file
 
 logger = logging.getLogger(__name__)
@@ -180,7 +180,7 @@ def read_bert(name_or_folder: str) -> Pretrained:
     )
     if {positions, types} <= tensors.keys():
         tensors[positions] = tensors[positions] + tensors[types][0]
-    tokens = read_lines(model_file(name_or_folder, "vocab.txt"))
+    tokens = read_names(model_file(name_or_folder, "vocab.txt"))
     return Pretrained(name_or_folder, tensors, BERT_DECODER, config["num_attention_heads"], tokens)
 
 

@@ -11,7 +11,7 @@ from torchtext.vocab import Vocab
 
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.model.hub import compiled, model_file
-from onmt_clip4cap.storage.text import read_lines
+from onmt_clip4cap.storage.text import read_names
 
 BERT_SPECIALS = {
     "pad_token": "[PAD]",
@@ -35,7 +35,7 @@ ADDED_SPACES = re.compile(
 def use_wordpieces(field: Field, name_or_path: str) -> None:
     """Give a target field the pieces and ids of a BERT ``vocab.txt``, folder or hub name."""
     path = Path(name_or_path)
-    pieces = read_lines(path if path.is_file() else model_file(name_or_path, "vocab.txt"))
+    pieces = read_names(path if path.is_file() else model_file(name_or_path, "vocab.txt"))
     if missing := [token for token in BERT_SPECIALS.values() if token not in pieces]:
         raise InputError(f"{name_or_path} is not a BERT vocabulary: it lacks {listed(missing)}")
     vars(field).update(BERT_SPECIALS)

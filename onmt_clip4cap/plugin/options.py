@@ -108,6 +108,14 @@ def add_train_options(parser: ArgumentParser) -> None:
     )
     _add(
         group,
+        "loss_temperature",
+        "Divide a clip4cap model's logits by this in the cross-entropy. Above 1, it lets a model "
+        "from -scst be fine-tuned without losing what -scst gained.",
+        type=float,
+        default=1.0,
+    )
+    _add(
+        group,
         "overwrite",
         "Delete the checkpoints that another run has left under -save_model.",
         action="store_true",

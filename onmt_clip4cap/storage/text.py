@@ -75,3 +75,8 @@ def one_line(text: str) -> str:
 def read_lines(path: PathLike) -> list[str]:
     """Read a file's lines, empty ones included, each as ``one_line`` spells it."""
     return [one_line(line) for line in split_lines(read_text(path))]
+
+
+def read_names(path: PathLike) -> list[str]:
+    """Read a file's lines, empty ones included, each trimmed but otherwise as it is stored."""
+    return [line.strip() for line in split_lines(read_text(path))]

@@ -74,6 +74,10 @@ class Examples:
     def video_features(self) -> Sequence[Tensor]:
         return self._features.split(self.frames_per_video.tolist())
 
+    def tokens_used(self, limit: int) -> np.ndarray:
+        """Return the ids below ``limit`` that occur in any caption."""
+        return np.flatnonzero(np.bincount(self._token_ids)[:limit])
+
     def some_frames(self, limit: int = 20_000) -> Tensor:
         """Return frames from all over the corpus, on the CPU."""
         return self._features[thin_evenly(len(self._features), limit)].cpu()

@@ -29,7 +29,7 @@ TRAINING: dict[str, Any] = {
 SELF_CRITICAL = {"batch_size": 320, "captions_per_video": 5}
 RATE_AT_WIDTH_256, PRETRAINED_RATE = 1e-3, 1e-4
 EPOCHS, MIN_STEPS, MIN_STEPS_BETWEEN_VALIDATIONS = 4, 300, 100
-SCST_EPOCHS = 40
+SCST_EPOCHS, AFTER_SCST_TEMPERATURE = 40, 1.4
 GENTLE_SHARE_OF_RATE, CAPTIONS_FOR_FULL_RATE = 0.1, 1000
 FINE_TUNING_BATCH, FINE_TUNING_EPOCHS, MIN_FINE_TUNING_STEPS = 32, 8, 24
 WARMUP_SHARE = 0.1
@@ -45,8 +45,18 @@ def layers(width: int, longest_caption: int) -> dict[str, int]:
     }
 
 
-def fine_tuning_batch(n_captions: int) -> int:
-    return min(max(n_captions // 128, FINE_TUNING_BATCH), TRAINING["batch_size"])
+def fine_tuning(origin: Origin, n_captions: int) -> dict[str, Any]:
+    """Self-critical training leaves a model surer of its words than people's captions bear out.
+
+    Plain cross-entropy would spend its steps on undoing that, and with it the gain in CIDEr.
+    """
+    old = origin.options
+    return {
+        "batch_size": min(max(n_captions // 128, FINE_TUNING_BATCH), TRAINING["batch_size"]),
+        "loss_temperature": AFTER_SCST_TEMPERATURE
+        if old.get("scst")
+        else old.get("loss_temperature", 1.0),
+    }
 
 
 def learning_rate(options: Options, origin: Origin, n_captions: int) -> float:

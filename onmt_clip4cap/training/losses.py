@@ -68,10 +68,10 @@ class Loss(nn.Module):
 class Clip4CapLoss(Loss):
     """Encodes each video of a batch once for all its captions, and computes on no padding."""
 
-    def __init__(self, model: NMTModel, label_smoothing: float):
+    def __init__(self, model: NMTModel, label_smoothing: float, temperature: float = 1.0):
         super().__init__()
         self.model = model
-        self.label_smoothing = label_smoothing
+        self.label_smoothing, self.temperature = label_smoothing, temperature
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         losses, is_correct = self._token_losses(batch, self._remember(batch))
@@ -104,7 +104,8 @@ class Clip4CapLoss(Loss):
         return losses[: len(batch.target_ids)], is_correct[: len(batch.target_ids)]
 
     def _logits(self, states: Tensor) -> Tensor:
-        return self.model.generator.logits(states)
+        logits = self.model.generator.logits(states)
+        return logits / self.temperature if self.training and self.temperature != 1 else logits
 
 
 class StockLoss(Loss):
@@ -134,5 +135,5 @@ class StockLoss(Loss):
 
 def build_loss(model: NMTModel, fields: dict[str, Any], opt: Namespace) -> Loss:
     if is_clip4cap(opt):
-        return Clip4CapLoss(model, opt.label_smoothing)
+        return Clip4CapLoss(model, opt.label_smoothing, vars(opt).get("loss_temperature", 1))
     return StockLoss(model, fields, opt)

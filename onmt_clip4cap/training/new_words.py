@@ -16,6 +16,7 @@ from onmt_clip4cap.training.losses import Clip4CapLoss
 MAX_TOKENS = 5000  # of the captions that the words are fitted to
 # Of the Gaussian priors on how far a word moves from its first guess.
 EMBEDDING_PENALTY, BIAS_PENALTY = 0.5, 0.05
+RETIREMENT = 5  # how far the logit of a replaced word is lowered
 
 
 @torch.no_grad()
@@ -37,9 +38,13 @@ def introduce_new_words(model: NMTModel, examples: Examples, n_old: int) -> None
     _, old_logits = read_captions()
     expected = old_logits.new_zeros(len(new_ids), n_old)
     expected.index_add_(0, numbers, old_logits[is_new].softmax(dim=1))
+    is_replaced = expected.sum(dim=0) > 1
+    is_replaced[torch.from_numpy(examples.tokens_used(n_old)).to(is_replaced.device)] = False
     shares = expected.square_().div_(expected.sum(dim=1, keepdim=True))
     for table in (generator.weight, generator.bias):
         table[new_ids] = shares @ table[:n_old]
+    # A word that the data never uses, yet was expected in a new word's place, gives way to it.
+    generator.bias[:n_old] -= RETIREMENT * is_replaced
 
     states, old_logits = read_captions()
     choices = torch.zeros_like(batch.target_ids).masked_scatter_(is_new, 1 + numbers)

@@ -15,10 +15,10 @@ from onmt.inputters import get_fields, inputter
 
 from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.feature_lists import common_manifest, locate_features, read_names
+from onmt_clip4cap.feature_lists import common_manifest, locate_features
 from onmt_clip4cap.features import read_features
 from onmt_clip4cap.model.vocabulary import Vocabulary, use_wordpieces, words
-from onmt_clip4cap.storage.text import read_lines
+from onmt_clip4cap.storage.text import read_lines, read_names
 from onmt_clip4cap.storage.writing import replace_files
 from onmt_clip4cap.torch_files import is_torch_file, torch_bytes
 from onmt_clip4cap.training.shards import (

@@ -85,7 +85,7 @@ class Settings:
         if values["scst"]:
             suited |= defaults.SELF_CRITICAL
         elif self._origin.start is Start.FROM_WEIGHTS:
-            suited["batch_size"] = defaults.fine_tuning_batch(n_captions)
+            suited |= defaults.fine_tuning(self._origin, n_captions)
         width = values["rnn_size"]
         suited |= defaults.layers(width, values["longest_caption"])
         if values["heads"] < 1 or width < 1 or width % values["heads"]:
@@ -124,6 +124,10 @@ class Settings:
             (
                 len(opt.accum_count) != len(opt.accum_steps) or min(opt.accum_count) < 1,
                 "give one -accum_count, of 1 or more, for each of -accum_steps",
+            ),
+            (
+                opt.loss_temperature <= 0 or (opt.loss_temperature != 1 and not self._is_clip4cap),
+                "-loss_temperature must be above 0, and needs a clip4cap model",
             ),
             (len(opt.data_ids) != len(opt.data_weights), "give -data_weights for all -data_ids"),
             (

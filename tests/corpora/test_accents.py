@@ -7,9 +7,9 @@ import pytest
 from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.feature_lists import locate_features, read_names, video_id
+from onmt_clip4cap.feature_lists import locate_features, video_id
 from onmt_clip4cap.metrics.scoring import Scorer
-from onmt_clip4cap.storage.text import read_lines
+from onmt_clip4cap.storage.text import read_lines, read_names
 
 VIDEO, CAPTION = "café", "un garçon préfère le thé"
 NFD_VIDEO, NFD_CAPTION = (unicodedata.normalize("NFD", text) for text in (VIDEO, CAPTION))

@@ -147,10 +147,13 @@ def test_divergence_stops_the_run_before_any_checkpoint_holds_nan():
     assert all(x.isfinite().all() for name in saved() for x in weights(name).values())
 
 
-def test_validating_on_videos_that_tuned_the_features_needs_an_option():
-    write_manifest("features", tuned_on=("val-cat-r0",))
+@pytest.mark.parametrize(
+    ("tuned_on", "message"), [(("val-cat-r0",), "val-cat-r0"), (None, "does not name")]
+)
+def test_validating_on_videos_that_may_have_tuned_the_features_needs_an_option(tuned_on, message):
+    write_manifest("features", tuned_on=tuned_on)
     onmt("preprocess", f"{PREPROCESS} -overwrite")
-    with pytest.raises(SystemExit, match="val-cat-r0.*-allow_tuned_videos"):
+    with pytest.raises(SystemExit, match=f"{message}.*-allow_tuned_videos"):
         train(f"{TINY} -train_steps 1")
     train(f"{TINY} -train_steps 1 -allow_tuned_videos")
 
