@@ -16,6 +16,7 @@ from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.text import MAX_INPUT_BYTES, split_lines
 
 _SEPARATORS = ",\t;|"
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _HEADER_SEARCH_LINES = 50
 
 
@@ -31,6 +32,15 @@ def parse_table(text: str, path: PathLike, columns: Columns) -> Table:
     lines = split_lines(text)
     header = _find_header(lines, columns)
     return _headed_table(lines, header, path) if header else _bare_table(lines, path)
+
+
+def as_cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def _from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell.startswith(_FORMULA_STARTS, 1) else cell
 
 
 def _is_comment(line: str) -> bool:
@@ -157,7 +167,7 @@ def _records(
         # Programs seldom quote TSV, so a quotation mark there can be part of the caption.
         records = [(index, line.split("\t")) for index, line in enumerate(body)]
     for index, cells in records:
-        cells = [cell.strip() for cell in cells]
+        cells = [_from_cell(cell.strip()) for cell in cells]
         if any(cells) and (any(cells[1:]) or not _is_comment(cells[0])):
             yield start + index + 1, cells
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from onmt_clip4cap.corpora.delimited import as_cell
 from onmt_clip4cap.decoding.journal import Journal, Record
 from onmt_clip4cap.decoding.subtitles import Cue, printable, srt_blocks, timestamp, vtt_blocks
 from onmt_clip4cap.errors import InputError
@@ -169,7 +170,8 @@ def _json(records: Iterable[Record]) -> Iterator[str]:
 def _csv(records: Iterable[Record]) -> Iterator[str]:
     for index, record in enumerate(records):
         rows = io.StringIO()
-        csv.writer(rows).writerows([record.values()] if index else [record, record.values()])
+        cells = [as_cell(value) for value in record.values()]
+        csv.writer(rows).writerows([cells] if index else [record, cells])
         yield rows.getvalue()
 
 

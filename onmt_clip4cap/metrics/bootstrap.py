@@ -3,7 +3,8 @@
 Intervals are percentile bootstrap intervals over videos (Koehn, 2004). P-values come from paired
 approximate randomisation (Riezler and Maxwell, 2005), which unlike the bootstrap also holds for a
 handful of videos. Each resample's score is computed from its own summed counts, so BLEU is corpus
-BLEU throughout. CIDEr keeps the word weights of the whole test set.
+BLEU throughout. CIDEr keeps the word weights of the whole test set. With fewer than about 30 videos
+the intervals are too narrow.
 """
 
 from collections.abc import Iterator, Mapping

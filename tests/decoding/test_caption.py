@@ -104,7 +104,10 @@ def test_a_sentence_a_video_in_the_order_given(caption):
 
 def test_a_csv_name_gives_a_table_with_composed_ids(caption):
     Path("videos/red.mp4").rename("videos/cafe\u0301, 2.mp4")
+    Path("videos/blue.mp4").rename("videos/=1+1.mp4")
     caption("videos -o all.csv")
+    assert lines("all.csv")[1].startswith("'=1+1,")
+    assert read_hypotheses("all.csv")["=1+1"] == CAPTIONS["blue"]
     assert lines("all.csv")[0] == "image_id,source,caption"
     assert read_hypotheses("all.csv")["caf\xe9, 2"] == CAPTIONS["red"]
 
