@@ -20,14 +20,18 @@ RETIREMENT = 5  # how far the logit of a replaced word is lowered
 
 
 @torch.no_grad()
-def introduce_new_words(model: NMTModel, examples: Examples, n_old: int) -> None:
-    """Set the embedding and bias of the tokens from ``n_old`` on that the examples use."""
+def introduce_new_words(model: NMTModel, examples: Examples, n_old: int) -> list[int]:
+    """Set the embedding and bias of the tokens from ``n_old`` on that the examples use.
+
+    Returns:
+        The old tokens whose place they take.
+    """
     order = np.random.default_rng(0).permutation(len(examples))
     n_captions = max(int((examples.tokens_per_caption[order].cumsum() <= MAX_TOKENS).sum()), 1)
     batch, generator = examples.batch(order[:n_captions]), model.generator
     is_new = batch.target_ids >= n_old
     if not is_new.any():
-        return
+        return []
     new_ids, numbers = batch.target_ids[is_new].unique(return_inverse=True)
 
     def read_captions() -> tuple[Tensor, Tensor]:
@@ -51,6 +55,7 @@ def introduce_new_words(model: NMTModel, examples: Examples, n_old: int) -> None
     guess = generator.weight[new_ids], generator.bias[new_ids]
     fitted = _fit(*guess, states, old_logits.logsumexp(dim=1, keepdim=True), choices)
     generator.weight[new_ids], generator.bias[new_ids] = fitted
+    return is_replaced.nonzero()[:, 0].tolist()
 
 
 def _fit(

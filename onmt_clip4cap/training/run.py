@@ -24,19 +24,17 @@ from onmt_clip4cap.processes import Process
 from onmt_clip4cap.storage.runs import Start
 from onmt_clip4cap.training.batches import BatchPlan, Examples
 from onmt_clip4cap.training.checkpoints import (
-    make_checkpoint,
     make_provenance,
     run_of,
     steps_done,
-    target_tokens,
     trained_on,
     trained_videos_of,
 )
 from onmt_clip4cap.training.data import Data, describe
+from onmt_clip4cap.training.fine_tuning import begin_from_weights
 from onmt_clip4cap.training.identity import Found, find_own_work, run_id
 from onmt_clip4cap.training.leaks import describe_leak
 from onmt_clip4cap.training.losses import Loss, build_loss
-from onmt_clip4cap.training.new_words import introduce_new_words
 from onmt_clip4cap.training.options import Options
 from onmt_clip4cap.training.origin import Origin, find_origin
 from onmt_clip4cap.training.run_files import RunFiles, Saver
@@ -44,7 +42,7 @@ from onmt_clip4cap.training.self_critical import SelfCriticalLoss, one_caption_a
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import join_corpora
 from onmt_clip4cap.training.trainer import Trainer
-from onmt_clip4cap.training.validation import Validation, Validator, log_scores
+from onmt_clip4cap.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
@@ -99,9 +97,8 @@ def train(given: Options, device: torch.device, process: Process) -> int:
         if process.is_main and found is None:
             for path in files.all():
                 path.unlink()
-        is_new = run.origin.start is Start.FROM_WEIGHTS and not (found and found.latest)
-        if process.is_main and is_new and validator and run.references:
-            _keep_start_as_best(run, validator, trainer.saver, device)
+        if run.origin.start is Start.FROM_WEIGHTS and not steps_done((found or Found()).latest):
+            begin_from_weights(trainer, run.origin, run.data)
         signal = trainer.train()
         if not signal and validator and trainer.saver.best_scores:
             _log_choice(trainer, validator.metric)
@@ -160,7 +157,7 @@ def _references(opt: Namespace, data: Data, origin: Origin) -> References:
     if data.valid and opt.valid_refs:
         return references_of(data.valid.video_ids, "the validation data", opt.valid_refs)
     if data.valid and origin.began_with_weights:
-        return {str(i): texts for i, texts in enumerate(data.valid.captions_by_video())}
+        return data.valid.references()
     return {}
 
 
@@ -194,13 +191,7 @@ def _build_model(run: Run, found: Found) -> NMTModel:
     if steps_done(found.latest):
         return build_model(opt, origin.fields, found.latest)
     if origin.start is Start.FROM_WEIGHTS:
-        model = build_grown(opt, origin.fields, origin.checkpoint).to(run.plan.examples.device)
-        n_old = len(target_tokens(origin.checkpoint["vocab"]))
-        if opt.vocab_size > n_old:
-            logger.info("Adding %d new tokens to the %d known", opt.vocab_size - n_old, n_old)
-        if is_clip4cap(opt):
-            introduce_new_words(model, run.plan.examples, n_old)
-        return model
+        return build_grown(opt, origin.fields, origin.checkpoint)
     model = build_model(opt, origin.fields, origin.checkpoint or None)
     if origin.pretrained:
         origin.pretrained.load_into(model)
@@ -255,18 +246,6 @@ def _build_trainer(
     return trainer
 
 
-def _keep_start_as_best(run: Run, validator: Validator, saver: Saver, device: torch.device) -> None:
-    """Score the starting weights as they are, and save them as the checkpoint to beat."""
-    start = run.origin.checkpoint
-    opt = Namespace(**vars(run.opt) | {"vocab_size": len(target_tokens(start["vocab"]))})
-    model = build_model(opt, start["vocab"], start).to(device).eval()
-    validation = Validation(0, 0.0, 0, 0, validator.scores(model, start["vocab"]))
-    log_scores(validation.scores, step=0)
-    provenance = saver.provenance | start.get("clip4cap", {}) | {"run": saver.provenance["run"]}
-    state = {"validations": [validation.arguments()]}
-    saver.save_best(make_checkpoint(model, start["vocab"], opt, provenance, state))
-
-
 def _log_plan(run: Run, trainer: Trainer, start: Start) -> None:
     opt, corpus = run.opt, run.data.train
     n_parameters = sum(parameter.numel() for parameter in trainer.loss.model.parameters())
@@ -287,6 +266,6 @@ def _log_choice(trainer: Trainer, metric: str) -> None:
     best, files = trainer.saver.best_scores, trainer.saver.files
     if not any(validation.scores == best for validation in trainer.history):
         logger.warning(
-            "No step beat the starting weights by validation %s, so %s holds those",
+            "No step beat the start by validation %s, so %s is from before the first step",
             *(metric, files.best),
         )

@@ -35,6 +35,17 @@ class Corpus:
     video_ids: list[str]  # empty for stock shards, which do not keep them
     manifest: Manifest | None = None
 
+    @classmethod
+    def of(cls, videos: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> "Corpus":
+        """Take each video's features and captions, as far as both are given."""
+        numbers = np.repeat(np.arange(len(captions)), [len(texts) for texts in captions])
+        return cls(
+            [x for texts in captions for x in texts], numbers, [*videos[: len(captions)]], []
+        )
+
+    def references(self) -> dict[str, list[str]]:
+        return {str(number): texts for number, texts in enumerate(self.captions_by_video())}
+
     @cached_property
     def digests(self) -> np.ndarray:
         return video_digests(self.features)

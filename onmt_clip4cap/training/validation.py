@@ -60,12 +60,7 @@ def perplexity(
     batch_size: int = 256,
 ) -> float:
     """Return a model's perplexity on each video's captions."""
-    corpus = Corpus(
-        [caption for of_video in captions for caption in of_video],
-        np.repeat(np.arange(len(videos)), [len(of_video) for of_video in captions]),
-        [video.numpy() for video in videos],
-        video_ids=[],
-    )
+    corpus = Corpus.of([video.numpy() for video in videos], captions)
     device = next(loaded.model.parameters()).device
     examples = Examples(corpus, Vocabulary(loaded.fields), loaded.opt, device)
     loss = build_loss(loaded.model, loaded.fields, loaded.opt).to(device).eval()
@@ -88,6 +83,7 @@ class Validator:
         dtype: torch.dtype,
     ):
         self._examples, self._opt, self._dtype = examples, opt, dtype
+        self.n_scored = len(references)
         # With one video, every word weight of CIDEr would be 0.
         stand_ins = {"cider": "rouge"} if len(references) == 1 else {}
         self.criteria = [stand_ins.get(name, name) for name in opt.early_stopping_criteria]

@@ -57,6 +57,16 @@ def test_stock_models_learn_new_words_with_the_optimizer_that_suited_them(model)
     assert translate("-model model_best.pt") == expected
 
 
+def test_a_replaced_word_is_adopted_even_if_the_few_validation_videos_lack_it():
+    write_lines("train.tgt", [line.replace("dog", "wolf") for line in lines("train.tgt")])
+    for name in ("val.src", "val.tgt"):
+        write_lines(name, lines(name)[:8])  # the cats
+    onmt("preprocess", f"{PREPROCESS} -save_data new")
+    onmt("train", "-data new -train_from words_best.pt -seed 1")
+    expected = [line.replace("dog", "wolf") for line in lines("val.best")]
+    assert translate("-model model_best.pt") == expected
+
+
 def test_words_too_rare_for_the_data_stay_out():
     write_lines("train.tgt", ["a lynx runs", *lines("train.tgt")[1:]])
     prepare_with("dog", "wolf", "-tgt_words_min_frequency 2")
@@ -71,7 +81,7 @@ def test_the_start_stays_the_best_when_training_ruins_it(options, capsys):
     ruin = "-learning_rate 0.5 -train_steps 6 -valid_steps 2"
     for _ in range(2):  # the second time, the run is found finished
         onmt("train", f"-data new -train_from words_best.pt {ruin} {options}")
-        assert "No step beat the starting weights" in capsys.readouterr().err
+        assert "No step beat the start" in capsys.readouterr().err
         torch.testing.assert_close(
             weights("model_best.pt"), weights("words_best.pt"), atol=0, rtol=0
         )
