@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from onmt_clip4cap.devices import choose_device, choose_dtype, survive_forks
-from onmt_clip4cap.extractors.backbones import Backbone
-from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.freezing import freeze
-from onmt_clip4cap.extractors.programs import VideoError
-from onmt_clip4cap.extractors.read_ahead import decode_ahead
-from onmt_clip4cap.extractors.recorded_weights import load_recorded
+from onmt_clip4cap.compute.devices import choose_device, survive_forks
+from onmt_clip4cap.extractors.backbones.backbone import Backbone
+from onmt_clip4cap.extractors.backbones.inference import for_inference
+from onmt_clip4cap.extractors.backbones.recorded import load_recorded
+from onmt_clip4cap.extractors.backbones.tuned import load_weights
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
-from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.features import Manifest, Weights
+from onmt_clip4cap.extractors.video.frames import FrameReader
+from onmt_clip4cap.extractors.video.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.manifests import BackboneId, Manifest
 
 BATCH_FRAMES_CPU = 32
 BATCH_FRAMES_GPU = 256
@@ -39,20 +39,20 @@ class VideoEncoder:
 
     def __init__(
         self,
-        backbone: str | tuple[Backbone, Weights] | None = None,
+        backbone: str | tuple[Backbone, BackboneId] | None = None,
         vtm: PathLike | None = None,
         sampling: Sampling = DEFAULT_SAMPLING,
         hardware: Hardware = DEFAULT_HARDWARE,
     ) -> None:
         survive_forks()
         self.hardware = hardware
-        self.device, self.dtype = device_and_dtype(hardware)
+        self.device = choose_device(hardware.device)
         loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
         image_model, weights = loaded
-        self._encode, precision = freeze(image_model, self.device, self.dtype, hardware.precision)
+        self._encode, dtype = for_inference(image_model, self.device, hardware.precision)
         self.batch_frames = BATCH_FRAMES_CPU if self.device.type == "cpu" else BATCH_FRAMES_GPU
-        self.decoder = Decoder(sampling, image_model.framing, hardware.timeout_seconds)
-        self.manifest = Manifest(weights, sampling, (precision,))
+        self.reader = FrameReader(sampling, image_model.framing, hardware.timeout_seconds)
+        self.manifest = Manifest(weights, sampling, (str(dtype).removeprefix("torch."),))
 
     @classmethod
     def from_manifest(
@@ -64,7 +64,7 @@ class VideoEncoder:
     ) -> "VideoEncoder":
         """Rebuild the encoder that made some features.
 
-        Tuned weights must be given as ``vtm``, and a model that is not built in as ``backbone``.
+        Give moved tuned weights as ``vtm``, and a model that is not built in as ``backbone``.
         """
         loaded = load_recorded(manifest.weights, "the manifest", backbone, vtm)
         return cls((loaded, manifest.weights), sampling=manifest.sampling, hardware=hardware)
@@ -88,9 +88,9 @@ class VideoEncoder:
 
         Later videos are decoded meanwhile, and a batch of frames can span videos.
         """
-        batch = _Batch(self.encode_frames)
+        batch = _PendingFrames(self.encode_frames)
         waiting: deque[_Job] = deque()
-        for path, frames in decode_ahead(map(Path, paths), self.decoder, self.hardware.decoders):
+        for path, frames in decode_ahead(map(Path, paths), self.reader, self.hardware.decoders):
             job = _Job(path)
             try:
                 for frame in frames:
@@ -104,12 +104,6 @@ class VideoEncoder:
             waiting.append(job)
         batch.encode()
         yield from (job.result() for job in waiting)
-
-
-def device_and_dtype(hardware: Hardware) -> tuple[torch.device, torch.dtype]:
-    """Resolve ``auto`` in the user's choices."""
-    device = choose_device(hardware.device)
-    return device, choose_dtype(hardware.precision, device)
 
 
 @dataclass
@@ -131,7 +125,7 @@ class _Job:
 
 
 @dataclass
-class _Batch:
+class _PendingFrames:
     """Frames that wait to be encoded, each with the video that it came from."""
 
     encode_frames: Callable[[np.ndarray], np.ndarray]

@@ -12,14 +12,24 @@ import torch.distributed as dist
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from onmt_clip4cap.compute.processes import Process
+from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.backbones.backbone import Backbone
+from onmt_clip4cap.extractors.backbones.recorded import load_recorded
 from onmt_clip4cap.extractors.encoder import VideoEncoder
-from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
-from onmt_clip4cap.extractors.video_files import find_videos, fingerprint, video_id_of
-from onmt_clip4cap.features import exchange_places, read_source, record_manifest, write_features
-from onmt_clip4cap.processes import Process
+from onmt_clip4cap.extractors.video.files import find_videos, fingerprint
+from onmt_clip4cap.extractors.video.workers import VideoError
+from onmt_clip4cap.features import (
+    exchange_places,
+    read_manifest,
+    read_source,
+    record_manifest,
+    write_features,
+)
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.manifests import BackboneId
 from onmt_clip4cap.storage.writing import resolved
 
 logger = logging.getLogger(__name__)
@@ -39,7 +49,7 @@ def extract(
     folder: PathLike,
     backbone: str | None = None,
     vtm: PathLike | None = None,
-    sampling: Sampling = DEFAULT_SAMPLING,
+    sampling: Sampling | None = None,
     hardware: Hardware = DEFAULT_HARDWARE,
     share: Process | None = None,
     overwrite: bool = False,
@@ -50,7 +60,8 @@ def extract(
 
     Args:
         sources: video files, and folders to search for them.
-        folder: the feature folder. If it exists, its weights and sampling must be these.
+        folder: the feature folder. If it has features, their weights and sampling are the
+            defaults, and others are refused.
         backbone: an open_clip or timm model's name; by default OpenAI's ViT-B/32.
         vtm: a file of tuned weights, in place of ``backbone``.
         sampling: which frames to encode.
@@ -65,9 +76,18 @@ def extract(
     videos = list(find_videos(sources).values())[share.rank :: share.world_size]
     if share.world_size > 1:
         logger.info("Share %d of %d has %d videos", share.rank, share.world_size, len(videos))
-    encoder = VideoEncoder(backbone, vtm, sampling, hardware)
+    image_model: str | tuple[Backbone, BackboneId] | None = backbone
+    if backbone is None and vtm is None and (earlier := read_manifest(folder)):
+        image_model = load_recorded(earlier.weights, str(folder), None, None), earlier.weights
+    encoder = VideoEncoder(image_model, vtm, sampling or sampling_in(folder), hardware)
     record_manifest(folder, encoder.manifest)
     return fill_folder(Path(folder), videos, encoder, overwrite)
+
+
+def sampling_in(folder: PathLike) -> Sampling:
+    """Return how a folder's features were sampled or, for a new folder, the paper's way."""
+    manifest = read_manifest(folder)
+    return manifest.sampling if manifest else DEFAULT_SAMPLING
 
 
 def wait_for_other_processes() -> None:
@@ -87,7 +107,7 @@ def fill_folder(
     to_do = []
     for video in videos:
         if files.is_up_to_date(video):
-            extraction.up_to_date.append(video_id_of(video))
+            extraction.up_to_date.append(id_of_file(video))
         elif refusal := files.refusal(video):
             _fail(extraction, video, refusal)
         else:
@@ -101,13 +121,13 @@ def fill_folder(
                 _fail(extraction, video, refusal)
             else:
                 files.write(video, outcome)
-                extraction.written.append(video_id_of(video))
+                extraction.written.append(id_of_file(video))
     return extraction
 
 
 def _fail(extraction: Extraction, video: Path, reason: str) -> None:
     logger.warning("%s", reason)
-    extraction.failed[video_id_of(video)] = reason
+    extraction.failed[id_of_file(video)] = reason
 
 
 class _FeatureFiles:
@@ -115,8 +135,8 @@ class _FeatureFiles:
 
     def __init__(self, folder: Path, videos: list[Path], overwrite: bool) -> None:
         self._overwrite = overwrite
-        stored = {video_id_of(path): path for path in sorted(folder.glob("*.npy"))}
-        ids = {video: video_id_of(video) for video in videos}
+        stored = {id_of_file(path): path for path in sorted(folder.glob("*.npy"))}
+        ids = {video: id_of_file(video) for video in videos}
         self._paths = {video: stored.get(x, folder / f"{x}.npy") for video, x in ids.items()}
         self._sources = {video: fingerprint(video) for video in videos}
         places = {f"{ids[video]} {x}": _place(video) for video, x in self._sources.items() if x}
@@ -128,7 +148,7 @@ class _FeatureFiles:
 
     def refusal(self, video: Path) -> str | None:
         found, source = read_source(self._paths[video]), self._sources[video]
-        is_own = self._last_places.get(f"{video_id_of(video)} {found}") == _place(video)
+        is_own = self._last_places.get(f"{id_of_file(video)} {found}") == _place(video)
         if self._overwrite or is_own or not source or found in (None, source):
             return None
         return (

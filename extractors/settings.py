@@ -3,32 +3,11 @@
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.storage.manifests import Sampling
 
 DEFAULT_BACKBONE = "ViT-B-32-quickgelu/openai"
 PRECISIONS = ("auto", "fp32")
 ENCODER_PRECISIONS = (*PRECISIONS, "int8")
-MAX_FRAMES_PER_SECOND = 1000
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Which frames of a video are encoded."""
-
-    frames_per_second: float = 1.0
-    max_frames: int = 20  # 0 keeps all
-
-    def __post_init__(self) -> None:
-        if not 0 < self.frames_per_second <= MAX_FRAMES_PER_SECOND:
-            raise InputError(
-                f"--fps must be above 0 and at most {MAX_FRAMES_PER_SECOND}, "
-                f"not {self.frames_per_second}"
-            )
-        if self.max_frames < 0:
-            raise InputError(f"--max-frames must be 0 (keep all) or more, not {self.max_frames}")
-
-    def __str__(self) -> str:
-        limit = f"at most {self.max_frames}" if self.max_frames else "all kept"
-        return f"{self.frames_per_second:g} frames a second, {limit}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """CLIP4Caption video captioning as an OpenNMT-py plugin."""
 
 # Nothing is imported until used: the start-up hook loads this package in every Python process.
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 _HOMES = {"Captioner": "decoding.captioner", "train_captioner": "training.launching"}
 

@@ -3,88 +3,20 @@
 import json
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.settings import Sampling
-from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.storage import PathLike, check_format_version
+from onmt_clip4cap.storage.manifests import FORMAT_VERSION, Manifest, check_same_origin
 from onmt_clip4cap.storage.text import read_bytes
-from onmt_clip4cap.storage.versions import check_format_version
 from onmt_clip4cap.storage.writing import write_text, written_aside
 
-FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 PLACES_NAME = ".places.json"
-UNRECORDED = "unrecorded/*"  # among tuning videos, those that earlier weights did not name
 MAX_FEATURE_BYTES = 2**30  # a file; an hour of 2048-d features at 30 frames a second fits
-
-
-@dataclass(frozen=True)
-class Weights:
-    """The identity of the image model that made some features."""
-
-    backbone: str  # as ``clip4cap extract --backbone`` takes it
-    digest: str  # of the weights themselves; this alone decides whether two are the same
-    vtm: str | None = None  # the file name of tuned weights
-    tuned_on: tuple[str, ...] | None = ()  # video ids; None if the tuned weights do not say
-
-    def __str__(self) -> str:
-        tuning = f" tuned as {self.vtm}" if self.vtm else ""
-        return f"{self.backbone}{tuning} ({self.digest[:12]})"
-
-    @property
-    def tuning_videos(self) -> tuple[str, ...]:
-        return (UNRECORDED,) if self.tuned_on is None else self.tuned_on
-
-    def refuse_tuned_videos(self, video_ids: Iterable[str], override: str) -> None:
-        """Refuse to evaluate on videos whose captions these weights have seen, or may have."""
-        seen = sorted(set(self.tuning_videos).intersection(video_ids))
-        if seen:
-            raise InputError(
-                f"{self} was tuned on {len(seen)} of these videos ({listed(seen)}), so scores "
-                f"on them would be inflated; leave them out, or pass {override}"
-            )
-        if UNRECORDED in self.tuning_videos:
-            raise InputError(
-                f"{self} does not name all the videos that tuned it, and scores on those would be "
-                f"inflated; if these are not among them, pass {override}"
-            )
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """How a folder's features were made."""
-
-    weights: Weights
-    sampling: Sampling
-    precisions: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.weights} at {self.sampling}"
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
-
-    @classmethod
-    def from_dict(cls, content: object, source: object = "the checkpoint's record") -> "Manifest":
-        match content:
-            case {
-                "weights": {
-                    "backbone": str(backbone),
-                    "digest": str(digest),
-                    "vtm": str() | None as vtm,
-                    "tuned_on": [*_] | None as tuned_on,
-                },
-                "sampling": {"frames_per_second": int() | float() as rate, "max_frames": int(most)},
-                "precisions": [*precisions],
-            } if all(isinstance(text, str) for text in [*precisions, *(tuned_on or ())]):
-                weights = Weights(backbone, digest, vtm, None if tuned_on is None else (*tuned_on,))
-                return cls(weights, Sampling(rate, most), tuple(precisions))
-        raise InputError(f"{source} is not a feature manifest: an entry is missing or misshapen")
 
 
 def read_manifest(folder: PathLike) -> Manifest | None:
@@ -100,6 +32,17 @@ def read_manifest(folder: PathLike) -> Manifest | None:
         raise InputError(f"{path} is not a feature manifest ({error!r})") from error
 
 
+def common_manifest(paths: Iterable[Path]) -> Manifest | None:
+    """Return how the files were made, if their folders say; refuse a mix of image models."""
+    common, source = None, None
+    for folder in dict.fromkeys(path.parent for path in paths):
+        manifest = read_manifest(folder)
+        check_same_origin(common, source, manifest, folder)
+        if common is None:
+            common, source = manifest, folder
+    return common
+
+
 def record_manifest(folder: PathLike, manifest: Manifest) -> None:
     """Claim a folder for features of one kind, or refuse if it holds another kind."""
     folder = Path(folder)
@@ -111,9 +54,9 @@ def record_manifest(folder: PathLike, manifest: Manifest) -> None:
                 "extract into another folder"
             )
         if found is not None:
-            if (found.weights.digest, found.sampling) != (
-                manifest.weights.digest,
-                manifest.sampling,
+            if (
+                found.weights.digest != manifest.weights.digest
+                or found.sampling != manifest.sampling
             ):
                 raise InputError(
                     f"{folder} holds features from {found}, which cannot be mixed with features "

@@ -51,7 +51,7 @@ count_gpus() {
   [[ $gpus == auto ]] || return 0
   gpus=0
   if command -v nvidia-smi > /dev/null; then
-    gpus=$(python -c 'from onmt_clip4cap.devices import choose_device
+    gpus=$(python -c 'from onmt_clip4cap.compute.devices import choose_device
 print(int(choose_device().type == "cuda"))')
   fi
 }

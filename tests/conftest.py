@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -44,12 +45,14 @@ def trained_toy(tmp_path_factory):
         options += " -feature_dropout 0.1"
         toy.onmt("train", f"-data data -save_model words {options} -valid_refs val.refs.json")
         toy.onmt("train", f"-data pieces -save_model pieces {options}")
+        stock = f"{toy.STOCK_RNN} -train_steps 3 -max_frames 20"
+        toy.onmt("train", f"-data data -save_model stock {stock}")
     return folder
 
 
 @pytest.fixture
 def project(trained_toy, tmp_path, monkeypatch):
-    """Work in a copy of the toy task, prepared and trained with words and with word pieces."""
+    """Work in a copy of the toy task, prepared and trained with words, pieces and an RNN."""
     monkeypatch.chdir(shutil.copytree(trained_toy, tmp_path / "project"))
     return Path.cwd()
 
@@ -74,6 +77,11 @@ def notes_of_tuned_weights_kept_apart(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_as_in_a_terminal():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 
 @pytest.fixture(autouse=True)

@@ -20,19 +20,19 @@ from toy import (
 )
 
 from onmt_clip4cap.cli.main import main
-from onmt_clip4cap.devices import count_usable_gpus
+from onmt_clip4cap.compute.devices import choose_device
 from onmt_clip4cap.features import read_features
 from onmt_clip4cap.model.packing import Packing
 
 pytest_plugins = ["pretend_gpu"]
-HAS_GPU = count_usable_gpus() > 0
+HAS_GPU = choose_device().type == "cuda"
 TRAIN = "-data data -gpu_ranks 0 -valid_refs val.refs.json -train_steps 150"
 
 
 @pytest.fixture(autouse=True)
 def gpu(project, request):
     # Nothing is left of the last test's pretence.
-    assert (count_usable_gpus() > 0) == HAS_GPU
+    assert (choose_device().type == "cuda") == HAS_GPU
     assert not torch.overrides.has_torch_function([torch.ones(1)])
     if not HAS_GPU:
         request.getfixturevalue("pretend_gpu")

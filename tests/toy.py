@@ -18,9 +18,10 @@ from onmt.inputters import get_fields
 from onmt.translate import GNMTGlobalScorer
 from torchtext.vocab import Vocab
 
-from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.features import MANIFEST_NAME, Manifest, Sampling, Weights, write_features
+from onmt_clip4cap.features import MANIFEST_NAME, write_features
+from onmt_clip4cap.generation.search import Search
 from onmt_clip4cap.model.building import build_clip4cap_model, checkpoint_weights
+from onmt_clip4cap.storage.manifests import BackboneId, Manifest, Sampling
 from onmt_clip4cap.training.checkpoints import load_checkpoint
 
 ANIMALS, ACTIONS, DIM = ["cat", "dog", "zebra"], ["runs", "eats some grass"], 64
@@ -74,7 +75,7 @@ def weights(path):
 
 
 def write_manifest(folder, name="first", tuned_on=()):
-    manifest = Manifest(Weights(f"clip-{name}", name, None, tuned_on), Sampling())
+    manifest = Manifest(BackboneId(f"clip-{name}", name, None, tuned_on), Sampling())
     (Path(folder) / MANIFEST_NAME).write_text(json.dumps(manifest.to_dict()))
 
 
@@ -145,7 +146,7 @@ def random_translator(seed, n_models=1, raw_probs=False, penalty="none", **optio
         model.generator.bias.data[3] = 1
     model = EnsembleModel(models, raw_probs) if n_models > 1 else models[0]
     scorer = GNMTGlobalScorer(0.7 if penalty == "wu" else 0, 0, penalty, "none")
-    return CaptionTranslator(model, fields, None, None, global_scorer=scorer, **options)
+    return Search(model, fields, None, None, global_scorer=scorer, **options)
 
 
 def random_videos(n_videos):

@@ -4,9 +4,7 @@ A batch follows from the seed and its step's number alone. That makes a resumed 
 over any number of processes, see the same data.
 """
 
-from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,17 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onmt_clip4cap.compute.processes import Process
+from onmt_clip4cap.compute.threads import drawn_ahead, thread_pool
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import sample_tsn, thin_evenly
 from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
 from onmt_clip4cap.extractors.vtm.frame_cache import FrameCache
 from onmt_clip4cap.extractors.vtm.settings import Recipe
-from onmt_clip4cap.processes import Process
 
 BATCHES_AHEAD = 4
 
 
-class Batch(NamedTuple):
+class PairBatch(NamedTuple):
     """One process's share of a step's pairs."""
 
     frames: Tensor  # (all frames of the share, size, size, 3) RGB bytes
@@ -59,32 +58,27 @@ class Batches:
     def __len__(self) -> int:
         return self._recipe.epochs * self.steps_per_epoch
 
-    def __getitem__(self, step: int) -> Batch:
+    def __getitem__(self, step: int) -> PairBatch:
         epoch, position = divmod(step, self.steps_per_epoch)
         pairs = self._pairs_of(epoch)[position * self.batch_size :][: self.batch_size]
         share = np.split(pairs, self._process.world_size)[self._process.rank]
         frames = [self._frames(video, caption, epoch) for video, caption in share]
-        return Batch(
+        return PairBatch(
             torch.from_numpy(np.concatenate(frames)),
             torch.tensor([len(of_pair) for of_pair in frames]),
             self._tokenize([self._videos[video].captions[caption] for video, caption in share]),
             torch.tensor(pairs[:, 0]),
         )
 
-    def from_step(self, first: int) -> Generator[Batch, None, None]:
+    def from_step(self, first: int) -> Generator[PairBatch, None, None]:
         """Yield the remaining batches, preparing the next few meanwhile.
 
         Threads do that. Processes would pass the frames through ``/dev/shm``, which in a
         container is often smaller than one batch.
         """
-        started: deque[Future[Batch]] = deque()
-        with ThreadPoolExecutor(BATCHES_AHEAD) as pool:
-            for step in range(first, len(self)):
-                started.append(pool.submit(self.__getitem__, step))
-                if len(started) > BATCHES_AHEAD:
-                    yield started.popleft().result()
-            while started:
-                yield started.popleft().result()
+        with thread_pool(BATCHES_AHEAD) as pool:
+            started = (pool.submit(self.__getitem__, step) for step in range(first, len(self)))
+            yield from (batch.result() for batch in drawn_ahead(started, BATCHES_AHEAD))
 
     def _shuffled_pairs(self, epoch: int) -> np.ndarray:
         """Return ``(n_pairs, 2)`` indices: a video, and one of its captions."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onmt_clip4cap.corpora.annotations import read_annotations
+from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.corpora.msrvtt_ids import label_standard_splits
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.video_files import find_videos, video_id_of
+from onmt_clip4cap.extractors.video.files import find_videos
 from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class CaptionedVideo:
 
     @property
     def id(self) -> str:
-        return video_id_of(self.path)
+        return id_of_file(self.path)
 
 
 def read_captioned_videos(

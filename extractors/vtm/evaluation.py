@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from onmt_clip4cap.compute.devices import choose_dtype
+from onmt_clip4cap.extractors.backbones.tuned import load_weights
 from onmt_clip4cap.extractors.encoder import VideoEncoder
-from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware, Sampling
+from onmt_clip4cap.extractors.video.workers import VideoError, refuse_undecodable
 from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
 from onmt_clip4cap.extractors.vtm.frame_cache import FrameCache
 from onmt_clip4cap.extractors.vtm.loss import mean_pool
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.retrieval import Retrieval, score_retrieval
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING
-from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.features import Weights
 from onmt_clip4cap.storage import PathLike
 
 VIDEOS_AT_ONCE = 32
@@ -42,9 +42,9 @@ def evaluate(
     """
     clip, weights = load_weights(backbone, vtm)
     if not allow_tuned_videos:
-        check_unseen(weights, videos)
+        weights.refuse_tuned_videos((video.id for video in videos), "--allow-tuned-videos")
     encoder = VideoEncoder((clip, weights), sampling=sampling, hardware=hardware)
-    matcher = Matcher(clip, encoder.device, encoder.dtype)
+    matcher = Matcher(clip, encoder.device, choose_dtype(hardware.precision, encoder.device))
     outcomes = encoder.encode_videos(video.path for video in videos)
     vectors, errors = [], []
     for _, outcome in tqdm(outcomes, total=len(videos), unit="video", disable=None):
@@ -54,11 +54,6 @@ def evaluate(
             vectors.append(mean_pool(torch.from_numpy(outcome), torch.tensor([len(outcome)])))
     refuse_undecodable(errors)
     return _score(matcher, videos, torch.cat(vectors))
-
-
-def check_unseen(weights: Weights, videos: Sequence[CaptionedVideo]) -> None:
-    """Refuse to measure retrieval on videos that tuned the weights, or may have."""
-    weights.refuse_tuned_videos((video.id for video in videos), "--allow-tuned-videos")
 
 
 @torch.no_grad()

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from onmt_clip4cap.compute.processes import Process
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.programs import VideoError, refuse_undecodable
-from onmt_clip4cap.extractors.read_ahead import decode_ahead
-from onmt_clip4cap.extractors.video_files import fingerprint
-from onmt_clip4cap.processes import Process
+from onmt_clip4cap.extractors.video.files import fingerprint
+from onmt_clip4cap.extractors.video.frames import FrameReader
+from onmt_clip4cap.extractors.video.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.video.workers import VideoError, refuse_undecodable
 from onmt_clip4cap.storage.writing import written_aside
 
 
@@ -24,8 +24,8 @@ class FrameCache:
     a folder, and a replaced video is decoded again.
     """
 
-    def __init__(self, folder: Path, videos: Sequence[Path], decoder: Decoder) -> None:
-        self._videos, self._decoder = videos, decoder
+    def __init__(self, folder: Path, videos: Sequence[Path], reader: FrameReader) -> None:
+        self._videos, self._reader = videos, reader
         # numpy reads a header with ast, which is not thread-safe in some releases of Python.
         self._opening = threading.Lock()
         self.fingerprints = [fingerprint(video) for video in videos]
@@ -35,8 +35,8 @@ class FrameCache:
     @property
     def max_bytes(self) -> int:
         """The disk space needed if every video is long enough to have all its frames."""
-        frame_bytes = self._decoder.framing.size**2 * 3
-        return len(self._videos) * self._decoder.sampling.max_frames * frame_bytes
+        frame_bytes = self._reader.framing.size**2 * 3
+        return len(self._videos) * self._reader.sampling.max_frames * frame_bytes
 
     def __getitem__(self, index: int) -> np.ndarray:
         """Return ``(n_frames, size, size, 3)`` bytes, which are read from disk only when used."""
@@ -58,7 +58,7 @@ class FrameCache:
         turns = tqdm(in_turn, "Decoding", unit="video", disable=None if process.is_main else True)
         missing = (video for video in turns if not self._files[video].exists())
         errors = []
-        for video, frames in decode_ahead(missing, self._decoder, n_decoders):
+        for video, frames in decode_ahead(missing, self._reader, n_decoders):
             try:
                 stacked = np.stack(list(frames))
             except VideoError as error:
@@ -69,5 +69,5 @@ class FrameCache:
         refuse_undecodable(errors)
 
     def _file_name(self, of_video: str) -> str:
-        identity = f"{of_video} {self._decoder.sampling} {self._decoder.framing}"
+        identity = f"{of_video} {self._reader.sampling} {self._reader.framing}"
         return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npy"

@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.utils.checkpoint import checkpoint
 
-from onmt_clip4cap.devices import mixed_precision
+from onmt_clip4cap.compute.devices import mixed_precision
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import TOWER_PREFIX, Backbone
-from onmt_clip4cap.extractors.vtm.batches import Batch
+from onmt_clip4cap.extractors.backbones.backbone import TOWER_PREFIX, Backbone
+from onmt_clip4cap.extractors.backbones.text_tower import encode_tokens, load_tokenizer
+from onmt_clip4cap.extractors.vtm.batches import PairBatch
 from onmt_clip4cap.extractors.vtm.loss import gather_batch, matching_loss, mean_pool
 from onmt_clip4cap.extractors.vtm.settings import Resources
-from onmt_clip4cap.extractors.vtm.text_tower import encode_tokens
-from onmt_clip4cap.extractors.vtm.tokenizer import load_tokenizer
 
 # What CLIP4Clip leaves untrained: all that lies below each tower's first block.
 _EMBEDDINGS = re.compile(
@@ -63,7 +62,7 @@ class Matcher(nn.Module):
             if _EMBEDDINGS.match(name) or name.startswith(first_blocks):
                 parameter.requires_grad = False
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: PairBatch) -> Tensor:
         videos = gather_batch(self.embed_videos(batch.frames, batch.n_frames))
         captions = gather_batch(self.embed_tokens(batch.tokens))
         scale = self.clip.logit_scale.exp()

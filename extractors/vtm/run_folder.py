@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.backbones import Backbone
-from onmt_clip4cap.extractors.vtm.updates import Updater
-from onmt_clip4cap.extractors.vtm.weights import describe_tuned, read_tuned
+from onmt_clip4cap.extractors.backbones.backbone import Backbone
+from onmt_clip4cap.extractors.backbones.tuned import describe_tuned, read_tuned
+from onmt_clip4cap.extractors.vtm.updates import MatcherUpdater
 from onmt_clip4cap.storage.runs import Identity, check_same_run
+from onmt_clip4cap.storage.torch_files import save_torch_file
 from onmt_clip4cap.storage.writing import write_text
-from onmt_clip4cap.torch_files import save_torch_file
 
 BEST_NAME = "best.pt"
 LAST_NAME = "last.pt"
@@ -63,7 +63,7 @@ class RunFolder:
     kept_epoch: int | None = None  # the one in best.pt
     _holds_another_run: bool = False
 
-    def resume(self, updater: Updater, overwrite: bool) -> Progress | None:
+    def resume(self, updater: MatcherUpdater, overwrite: bool) -> Progress | None:
         """Restore the weights and the optimizer, if this run has begun.
 
         Another run's files are refused or, with ``overwrite``, stay until the first save.
@@ -87,7 +87,7 @@ class RunFolder:
             ) from error
         return Progress(**last["progress"])
 
-    def save(self, updater: Updater, progress: Progress) -> None:
+    def save(self, updater: MatcherUpdater, progress: Progress) -> None:
         if self._holds_another_run:
             for name in (BEST_NAME, HISTORY_NAME):
                 (self.path / name).unlink(missing_ok=True)

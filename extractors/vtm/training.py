@@ -8,18 +8,19 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-import torch.distributed as dist
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from onmt_clip4cap.compute.devices import choose_device, choose_dtype
+from onmt_clip4cap.compute.processes import Process, check_same_step, process_group
 from onmt_clip4cap.compute.signals import StopRequests, obey
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.encoder import device_and_dtype
+from onmt_clip4cap.extractors.backbones.tuned import load_weights
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware, Sampling
+from onmt_clip4cap.extractors.video.frames import FrameReader
 from onmt_clip4cap.extractors.vtm.batches import Batches
 from onmt_clip4cap.extractors.vtm.captioned import CaptionedVideo
-from onmt_clip4cap.extractors.vtm.evaluation import check_unseen, validate
+from onmt_clip4cap.extractors.vtm.evaluation import validate
 from onmt_clip4cap.extractors.vtm.frame_cache import FrameCache
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.run_folder import (
@@ -37,13 +38,12 @@ from onmt_clip4cap.extractors.vtm.settings import (
     Recipe,
     Resources,
 )
-from onmt_clip4cap.extractors.vtm.updates import Updater, rate_factor
-from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.features import Weights
-from onmt_clip4cap.processes import Process, process_group
+from onmt_clip4cap.extractors.vtm.updates import MatcherUpdater, rate_factor
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.manifests import BackboneId
 from onmt_clip4cap.storage.outputs import CHECKPOINT, check_output
 from onmt_clip4cap.storage.runs import Identity, Start, claimed
+from onmt_clip4cap.storage.writing import remove_partials
 
 logger = logging.getLogger(__name__)
 
@@ -82,24 +82,25 @@ def train(
     folder = Path(folder)
     for name in (BEST_NAME, LAST_NAME):
         check_output(folder / name, [vtm], [CHECKPOINT])
-    device, dtype = device_and_dtype(hardware)
+    device = choose_device(hardware.device)
+    dtype = choose_dtype(hardware.precision, device)
     with ExitStack() as until_the_end, process_group(device) as process:
         if process.is_main:
             until_the_end.enter_context(claimed(folder / ".lock", folder))
-            for partial in folder.glob(".*.partial"):  # what a killed run was writing
-                partial.unlink()
+            remove_partials(folder)
         clip, start = load_weights(backbone, vtm)
         seen_before = start.tuning_videos
         tuned_on = tuple({*seen_before, *(video.id for video in videos)})
         if val_videos and not allow_tuned_videos:
-            check_unseen(replace(start, vtm=str(folder / BEST_NAME), tuned_on=tuned_on), val_videos)
+            tuned = replace(start, vtm=str(folder / BEST_NAME), tuned_on=tuned_on)
+            tuned.refuse_tuned_videos((video.id for video in val_videos), "--allow-tuned-videos")
         matcher = Matcher(clip, device, dtype, resources.micro_batch)
         matcher.freeze(recipe.frozen_blocks)
 
         def cache_of(captioned: Sequence[CaptionedVideo], sampling: Sampling) -> FrameCache:
-            decoder = Decoder(sampling, clip.framing, hardware.timeout_seconds)
+            reader = FrameReader(sampling, clip.framing, hardware.timeout_seconds)
             paths = [video.path for video in captioned]
-            return FrameCache(Path(resources.cache or folder / "frames"), paths, decoder)
+            return FrameCache(Path(resources.cache or folder / "frames"), paths, reader)
 
         caches = cache_of(videos, recipe.cache_sampling), cache_of(val_videos, RETRIEVAL_SAMPLING)
         _check_disk_budget(caches, resources.cache_gb)
@@ -136,10 +137,10 @@ class _Run:
 
     def begin(self, start: Start, overwrite: bool) -> None:
         """Resume if the folder holds this run, and otherwise start as ``start`` says."""
-        self.updater = Updater(self.matcher)
+        self.updater = MatcherUpdater(self.matcher)
         resumed = self.folder.resume(self.updater, overwrite)
         self.progress = resumed or Progress()
-        _check_same_step(self.progress, self.folder.path)
+        check_same_step(self.progress.step, self.folder.path)
         if not self.process.is_main:
             return
         if resumed:
@@ -201,7 +202,7 @@ class _Run:
 
 def _identity(
     recipe: Recipe,
-    start: Weights,
+    start: BackboneId,
     videos: Sequence[CaptionedVideo],
     val_videos: Sequence[CaptionedVideo],
     caches: Sequence[FrameCache],
@@ -225,11 +226,3 @@ def _check_disk_budget(caches: Sequence[FrameCache], budget_gb: float) -> None:
             f"the decoded frames may take {needed_gb:.3g} GB, and --cache-gb is {budget_gb:g}; "
             "raise it, or lower --cached-frames"
         )
-
-
-def _check_same_step(progress: Progress, folder: Path) -> None:
-    if dist.is_initialized():
-        steps = [0] * dist.get_world_size()
-        dist.all_gather_object(steps, progress.step)
-        if len(set(steps)) > 1:
-            raise InputError(f"to resume, every machine must see the same {folder}")

@@ -4,16 +4,17 @@ import argparse
 import logging
 from pathlib import Path
 
-from onmt_clip4cap.cli.caption import add_feature_arguments
+from onmt_clip4cap.cli.options import add_features, options_of
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a file from onmt_train")
-    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the copy to write")
-    parser.add_argument("--fp32", action="store_true", help="do not round the weights to 16 bits")
-    add_feature_arguments(parser)
+    add = options_of(parser)
+    add("checkpoint CHECKPOINT", "a file from onmt_train")
+    add("-o --output FILE", "the copy to write", required=True)
+    add("--fp32", "do not round the weights to 16 bits")
+    add_features(options_of(parser, "features", "By default, as the checkpoint records them."))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,7 +4,6 @@ import argparse
 import logging
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from onmt_clip4cap import __version__
@@ -32,8 +31,11 @@ class _Store(argparse.Action):
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None
     ) -> None:
-        is_name = self.type in (None, Path) and self.choices is None and self.default is None
-        is_input = is_name and self.dest != "output"  # a script's own -o may be overridden
+        is_name = self.type is None and self.choices is None and self.default is None
+        is_input = is_name and self.dest not in (
+            "output",
+            "cache",
+        )  # a script's own may be overridden
         if is_input and (first := getattr(namespace, self.dest)) not in (None, value):
             raise argparse.ArgumentError(self, f"given twice, as {first} and {value}")
         setattr(namespace, self.dest, value)

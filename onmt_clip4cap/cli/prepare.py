@@ -2,6 +2,7 @@
 
 import argparse
 
+from onmt_clip4cap.cli.options import options_of, settings_from
 from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.prepared import Output, Prepared
@@ -16,32 +17,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("table", "Prepare your own videos' captions.", _add_table_arguments),
     ):
         corpus = corpora.add_parser(name, help=summary, description=summary)
-        _add_output_arguments(corpus)
+        add = options_of(corpus)
+        add("-o --output DIR", "folder to write the lists in", required=True)
+        add("--features DIR", "check that every video has its .npy in this folder")
+        add("--skip-missing", "leave out videos without features or captions")
+        corpus.add_argument(
+            "--clean",
+            action=argparse.BooleanOptionalAction,
+            default=Output.clean,
+            help="train on captions in lower case without punctuation (the default), or as written",
+        )
         add_own_arguments(corpus)
 
 
-def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", required=True, metavar="DIR", help="folder to write the lists in")
-    add("--features", metavar="DIR", help="check that every video has its .npy in this folder")
-    add("--skip-missing", action="store_true", help="leave out videos without features or captions")
-    add(
-        "--clean",
-        action=argparse.BooleanOptionalAction,
-        default=Output.clean,
-        help="train on captions in lower case without punctuation, as by default, or as written",
-    )
-
-
 def _add_msrvtt_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="ANNOTATIONS", help="the JSON files, or their folder")
+    add, splits = options_of(parser), msrvtt.SPLIT_CHOICES
+    add("paths ANNOTATIONS...", "the JSON files, or their folder")
+    meaning = "named after the number of training videos; 6k is the standard split"
     add(
-        "--split",
+        f"--split {'|'.join(splits)}",
+        meaning,
+        msrvtt.STANDARD_SPLIT,
         type=str.lower,
-        choices=msrvtt.SPLIT_CHOICES,
-        default=msrvtt.STANDARD_SPLIT,
-        help="named after the number of training videos (default: %(default)s, the standard split)",
+        choices=splits,
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--test-list", metavar="FILE", help="the 1k-A videos, on which 7k and 9k test")
@@ -50,37 +48,23 @@ def _add_msrvtt_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_msvd_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="annotation folders or caption files")
-    add(
-        "--ids",
-        choices=msvd.ID_CHOICES,
-        help="name videos as the original files or as vid1 to vid1970 (default: as in --features, "
-        "else as the original files)",
-    )
+    add = options_of(parser)
+    add("paths PATH...", "annotation folders or caption files")
+    naming = "name videos as the original files, or as vid1 to vid1970 (default: as in --features)"
+    add("--ids youtube|vid", naming, choices=msvd.ID_CHOICES)
     parser.set_defaults(prepare=_prepare_msvd)
 
 
 def _add_table_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="FILE", help="CSV, TSV, JSON or JSON Lines")
-    add("--video-column", metavar="NAME", help="heading of the ids or file names")
-    add(
-        "--caption-column",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="heading of the captions; repeat it for a column a caption",
-    )
-    add("--split-column", metavar="NAME", help="heading of the column with train, val or test")
-    add("--resplit", action="store_true", help="split at random even if the files have splits")
-    for option, default, purpose in (
-        ("--val-fraction", RandomSplit.val_fraction, "validation"),
-        ("--test-fraction", RandomSplit.test_fraction, "testing"),
-    ):
-        summary = f"share of the videos held out for {purpose} (default: %(default)s)"
-        add(option, type=float, default=default, metavar="F", help=summary)
-    add("--seed", type=int, default=RandomSplit.seed, help="of the split (default: %(default)s)")
+    add = options_of(parser)
+    add("paths FILE...", "CSV, TSV, JSON or JSON Lines")
+    add("--video-column NAME", "heading of the ids or file names")
+    add("--caption-column NAME", "heading of the captions; may be repeated", action="append")
+    add("--split-column NAME", "heading of the column with train, val or test")
+    add("--resplit", "split at random even if the files have splits")
+    add("--val-fraction F", "share of the videos held out for validation", RandomSplit.val_fraction)
+    add("--test-fraction F", "share of the videos held out for testing", RandomSplit.test_fraction)
+    add("--seed N", "of the split", RandomSplit.seed)
     parser.set_defaults(prepare=_prepare_table)
 
 
@@ -93,8 +77,8 @@ def _prepare_msvd(args: argparse.Namespace, output: Output) -> Prepared:
 
 
 def _prepare_table(args: argparse.Namespace, output: Output) -> Prepared:
-    columns = Columns(args.video_column, args.caption_column, args.split_column)
-    random_split = RandomSplit(args.val_fraction, args.test_fraction, args.seed)
+    columns = Columns(args.video_column, args.caption_column or (), args.split_column)
+    random_split = settings_from(args, RandomSplit)
     return prepare_table(args.paths, output, columns, random_split, args.resplit)
 
 

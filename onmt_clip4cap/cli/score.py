@@ -4,39 +4,19 @@ import argparse
 import json
 from pathlib import Path
 
-from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS, printed_name
+from onmt_clip4cap.cli.options import add_references, options_of
+from onmt_clip4cap.metrics.names import printed_name
 from onmt_clip4cap.storage.writing import write_text
 
 _SCALE = "x1, as in pycocoevalcap; papers print x100"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "hypotheses", help="a COCO result file, or a text file whose lines follow --videos"
-    )
-    parser.add_argument("--refs", required=True, metavar="FILE", help="an annotation file")
-    parser.add_argument("--videos", metavar="LIST", help="the videos to score, one a line")
-    parser.add_argument(
-        "--partial", action="store_true", help="score a result file that holds part of a split"
-    )
-    add_metrics_option(parser, SCORING_METRICS)
-    parser.set_defaults(metrics=None)  # the default depends on the number of videos
-    parser.add_argument(
-        "--json", action="store_true", help="print JSON with pycocoevalcap's keys and scale"
-    )
-    parser.add_argument(
-        "--per-video", metavar="FILE", help="also write each video's scores to this JSON file"
-    )
-
-
-def add_metrics_option(parser: argparse.ArgumentParser, default: tuple[str, ...]) -> None:
-    parser.add_argument(
-        "--metrics",
-        default=",".join(default),
-        metavar="NAMES",
-        help=f"any of {','.join(METRIC_KEYS)}; meteor and spice need Java "
-        f"(default: {','.join(default)})",
-    )
+    add = options_of(parser)
+    add("hypotheses HYPOTHESES", "a COCO result file, or a text file whose lines follow --videos")
+    add_references(add)
+    add("--json", "print JSON with pycocoevalcap's keys and scale")
+    add("--per-video FILE", "also write each video's scores to this JSON file")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,15 +2,13 @@
 
 import argparse
 
+from onmt_clip4cap.cli.options import options_of
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("metric", choices=["spice"], help="the metric to set up")
-    parser.add_argument(
-        "--from",
-        dest="source",
-        metavar="DIR",
-        help="take the jars from this folder, not through Maven or from Stanford's site",
-    )
+    add = options_of(parser)
+    add("metric spice", "the metric to set up", choices=["spice"])
+    add("--from DIR", "take the jars from this folder, not through Maven", dest="source")
 
 
 def run(args: argparse.Namespace) -> None:

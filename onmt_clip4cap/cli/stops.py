@@ -3,64 +3,34 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from onmt_clip4cap.cli.score import add_metrics_option
+from onmt_clip4cap.cli.options import add_device, add_metrics, options_of, settings_from
 from onmt_clip4cap.decoding.settings import Evaluation, Split
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.settings import PRECISIONS
-from onmt_clip4cap.metrics.names import SCORING_METRICS, printed_name
+from onmt_clip4cap.metrics.names import printed_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("checkpoints", nargs="+", metavar="CHECKPOINT", help="one run's ..._step_<n>.pt files")
-    add("--videos", required=True, metavar="LIST", help="the validation videos, one a line")
-    add("--features", required=True, metavar="DIR", help="the feature folder")
-    add("--refs", required=True, metavar="FILE", help="an annotation file")
-    add("-o", "--output", metavar="DIR", help="for tables and the plot (default: SAVE_MODEL_stops)")
-    add(
-        "--patience",
-        type=int,
-        default=0,
-        metavar="N",
-        help="stop looking after N worse checkpoints in a row (default: look at all)",
-    )
-    add_metrics_option(parser, SCORING_METRICS)
-    parser.set_defaults(metrics=None)
-
-    add = parser.add_argument_group("testing the chosen checkpoints").add_argument
-    add("--test-videos", metavar="LIST", help="the test videos")
-    add("--test-refs", metavar="FILE", help="their references (default: --refs)")
-
-    add = parser.add_argument_group("captioning").add_argument
-    default = " (default: %(default)s)"
-    add("--beam-size", type=int, default=Evaluation.beam_size, metavar="N", help=f"beams{default}")
-    add(
-        "--max-length",
-        type=int,
-        default=Evaluation.max_length,
-        metavar="N",
-        help="tokens (default: 100, or as many as the longest training caption)",
-    )
-    add("--device", default=Evaluation.device, help=f"cpu, cuda, cuda:1...{default}")
-    add(
-        "--precision",
-        choices=PRECISIONS,
-        default=Evaluation.precision,
-        help=f"auto uses 16 bits where the device has them{default}",
-    )
-    add(
-        "--no-clean",
-        action="store_true",
-        help="take perplexity on references as written, for data from 'prepare --no-clean'",
-    )
-    add(
-        "--allow-tuned-videos",
-        action="store_true",
-        help="accept videos that the captioner or its matching model was trained on",
-    )
+    add = options_of(parser)
+    add("checkpoints CHECKPOINT...", "one run's ..._step_<n>.pt files")
+    add("--videos LIST", "the validation videos, one a line", required=True)
+    add("--features DIR", "the feature folder", required=True)
+    add("--refs FILE", "an annotation file", required=True)
+    add("-o --output DIR", "for tables and the plot (default: SAVE_MODEL_stops)")
+    add("--patience N", "stop looking after N worse checkpoints in a row; 0 looks at all", 0)
+    add_metrics(add)
+    add = options_of(parser, "testing the chosen checkpoints")
+    add("--test-videos LIST", "the test videos")
+    add("--test-refs FILE", "their references (default: --refs)")
+    add = options_of(parser, "captioning")
+    add("--beam-size N", "beams", Evaluation.beam_size)
+    add("--max-length N", "tokens (default: 100, or the longest training caption's)", type=int)
+    add_device(add, PRECISIONS)
+    add("--no-clean", "take perplexity on references as written, as after 'prepare --no-clean'")
+    add("--allow-tuned-videos", "accept videos that trained the captioner or its matching model")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,15 +38,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--test-refs needs --test-videos")
     validation = Split(args.videos, args.features, args.refs)
     test = args.test_videos and Split(args.test_videos, args.features, args.test_refs or args.refs)
-    evaluation = Evaluation(
-        args.metrics,
-        args.beam_size,
-        args.max_length,
-        not args.no_clean,
-        args.device,
-        args.precision,
-        args.allow_tuned_videos,
-    )
+    args.cleans_references = not args.no_clean
+    evaluation = settings_from(args, Evaluation)
 
     from onmt_clip4cap.decoding.run_stops import evaluate_run
 

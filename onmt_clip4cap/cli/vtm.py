@@ -3,15 +3,15 @@
 import argparse
 import json
 from dataclasses import fields
-from typing import Any
 
-from onmt_clip4cap.cli.extract import (
-    add_hardware_arguments,
-    add_sampling_arguments,
-    add_weights_arguments,
-    hardware_from,
+from onmt_clip4cap.cli.options import (
+    add_features,
+    add_hardware,
+    add_weights,
+    options_of,
+    settings_from,
 )
-from onmt_clip4cap.extractors.settings import Sampling
+from onmt_clip4cap.extractors.settings import Hardware, Sampling
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING, Recipe, Resources
 
 _HELP = {
@@ -34,74 +34,42 @@ _HELP = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-    for name, add, summary in (
+    for name, add_own_arguments, summary in (
         ("train", _add_train_arguments, "Fine-tune both of CLIP's towers, or resume doing so."),
         ("eval", _add_eval_arguments, "Print recalls and ranks of retrieval in both directions."),
     ):
         action = actions.add_parser(name, help=summary, description=summary)
-        _add_data_arguments(action)
-        add_weights_arguments(action)
-        add(action)
-        add_hardware_arguments(action)
-
-
-def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--videos", required=True, nargs="+", metavar="DIR", help="folders of videos, or videos"
-    )
-    parser.add_argument(
-        "--captions", required=True, metavar="FILE", help="a file that 'prepare' reads or writes"
-    )
-    parser.add_argument(
-        "--list", metavar="FILE", help="take the video ids listed here, whatever their split"
-    )
-    parser.add_argument(
-        "--allow-missing-videos",
-        action="store_true",
-        help="leave out captions whose video is absent",
-    )
-    parser.add_argument(
-        "--allow-tuned-videos",
-        action="store_true",
-        help="measure retrieval even on videos that the weights are, or may be, tuned on",
-    )
+        add = options_of(action)
+        add("--videos DIR...", "folders of videos, or videos", required=True)
+        add("--captions FILE", "a file that 'prepare' reads or writes", required=True)
+        add("--list FILE", "take the video ids listed here, whatever their split")
+        add("--allow-missing-videos", "leave out captions whose video is absent")
+        add("--allow-tuned-videos", "measure even on videos that the weights may be tuned on")
+        add_own_arguments(action)
+        add_hardware(action)
 
 
 def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the run's folder")
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace the files of another run in that folder"
-    )
-    parser.add_argument(
-        "--val-captions",
-        metavar="FILE",
-        help="captions of the videos that choose the best epoch (default: the val split of "
-        "--captions)",
-    )
-    parser.add_argument(
-        "--val-list", metavar="FILE", help="their ids, out of --val-captions or else --captions"
-    )
+    add = options_of(parser)
+    add("-o --output DIR", "the run's folder", required=True)
+    add("--overwrite", "replace the files of another run in that folder")
+    add("--val-captions FILE", "of the videos that choose the best epoch (default: the val split)")
+    add("--val-list FILE", "their ids, out of --val-captions or else --captions")
+    add_weights(options_of(parser, "weights"))
     for settings in (Recipe, Resources):
-        group = parser.add_argument_group(settings.__name__.lower())
+        add = options_of(parser, settings.__name__.lower())
         for field in fields(settings):
-            has_default = field.default is not None
-            group.add_argument(
-                f"--{field.name.replace('_', '-')}",
-                type=type(field.default) if has_default else str,
-                default=field.default,
-                help=_HELP[field.name] + (" (default: %(default)s)" if has_default else ""),
-            )
+            spelling = f"--{field.name.replace('_', '-')} {field.name.upper()}"
+            add(spelling, _HELP[field.name], field.default)
 
 
 def _add_eval_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--split",
-        choices=("train", "val", "test"),
-        default="test",
-        help="the part to take from captions that have several splits (default: %(default)s)",
+    add, splits = options_of(parser), ("train", "val", "test")
+    add(
+        "--split train|val|test", "the part to take of captions with splits", "test", choices=splits
     )
-    add_sampling_arguments(parser, RETRIEVAL_SAMPLING)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add("--json", "print one JSON object")
+    add_features(options_of(parser, "features"), RETRIEVAL_SAMPLING)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -109,45 +77,25 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    recipe, resources = Recipe(**_chosen(Recipe, args)), Resources(**_chosen(Resources, args))
-    hardware = hardware_from(args)
+    recipe, resources = settings_from(args, Recipe), settings_from(args, Resources)
+    hardware = settings_from(args, Hardware)
 
     from onmt_clip4cap.extractors.vtm.captioned import read_training_videos
 
-    videos, val_videos = read_training_videos(
-        args.videos,
-        args.captions,
-        args.list,
-        args.val_captions,
-        args.val_list,
-        args.allow_missing_videos,
-    )
+    files = args.videos, args.captions, args.list, args.val_captions, args.val_list
+    videos, val_videos = read_training_videos(*files, args.allow_missing_videos)
 
+    from onmt_clip4cap.compute.processes import Process
     from onmt_clip4cap.extractors.vtm.training import train
-    from onmt_clip4cap.processes import Process
 
-    best = train(
-        videos,
-        args.output,
-        val_videos,
-        args.backbone,
-        args.vtm,
-        recipe,
-        resources,
-        hardware,
-        args.allow_tuned_videos,
-        args.overwrite,
-    )
+    inputs = videos, args.output, val_videos, args.backbone, args.vtm
+    best = train(*inputs, recipe, resources, hardware, args.allow_tuned_videos, args.overwrite)
     if Process.from_environment().is_main:
         print(best)
 
 
-def _chosen(settings: type, args: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: getattr(args, field.name) for field in fields(settings)}
-
-
 def _evaluate(args: argparse.Namespace) -> None:
-    sampling, hardware = Sampling(args.fps, args.max_frames), hardware_from(args)
+    sampling, hardware = Sampling(args.fps, args.max_frames), settings_from(args, Hardware)
 
     from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 

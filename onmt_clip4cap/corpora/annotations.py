@@ -1,12 +1,12 @@
 """References for scoring, from any annotations that ``clip4cap prepare`` reads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora import msrvtt_ids, msvd
-from onmt_clip4cap.corpora.corpus import Corpus
-from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.ids import video_id
+from onmt_clip4cap.corpora.readers.formats import read_file
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.storage import PathLike
 
 
@@ -21,16 +21,29 @@ def read_references(path: PathLike, videos: Collection[str] = ()) -> dict[str, l
     return read_annotations(path, videos).captions
 
 
-def read_annotations(path: PathLike, videos: Collection[str] = ()) -> Corpus:
+def read_annotations(path: PathLike, videos: Collection[str] = ()) -> Annotations:
     """Read what ``read_references`` does, together with the videos' splits and other names."""
     path = Path(path)
-    corpus = msvd.read_msvd([path]) if path.is_dir() else read_corpus(path, published_splits=True)
+    corpus = msvd.read_msvd([path]) if path.is_dir() else read_file(path)
     corpus = corpus.named_like(videos)
     if unknown := [video for video in videos if video not in corpus.captions]:
-        corpus.aliases |= {
-            **msvd.other_ids([*corpus.captions, *unknown], [path]),
-            **(msrvtt_ids.other_ids(corpus.captions) if msrvtt_ids.is_msrvtt(videos) else {}),
-            **{video_id(name): name for name in unknown if video_id(name) != name},
-        }
+        corpus.aliases |= other_ids(
+            [*corpus.captions, *unknown], [path], msrvtt_ids.is_msrvtt(videos)
+        )
+        corpus.aliases |= {video_id(name): name for name in unknown if video_id(name) != name}
         corpus = corpus.named_like(videos)
     return corpus
+
+
+def other_ids(videos: Collection[str], places: Sequence[Path], is_msrvtt: bool) -> dict[str, str]:
+    """Map ids to the second ones that MSR-VTT has for them, or MSVD by the files in ``places``."""
+    return msvd.other_ids(videos, places) | (msrvtt_ids.other_ids(videos) if is_msrvtt else {})
+
+
+def by_own_ids(
+    files: Mapping[str, Path], ids: Collection[str], path: PathLike, folder: PathLike
+) -> dict[str, Path]:
+    """Find the videos of the annotations in ``path`` among a folder's, by either of their ids."""
+    is_msrvtt = msrvtt_ids.is_msrvtt(ids) or read_annotations(path).is_msrvtt
+    others = other_ids([*files, *ids], [Path(path), Path(folder)], is_msrvtt)
+    return {x: file for x in ids if (file := files.get(x) or files.get(others.get(x, "")))}

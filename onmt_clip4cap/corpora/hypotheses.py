@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from onmt_clip4cap.corpora.columns import Columns
-from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS, Table
-from onmt_clip4cap.corpora.delimited import parse_table
-from onmt_clip4cap.corpora.ids import IntegerId, looks_like_video, video_id
-from onmt_clip4cap.corpora.nested import flatten, is_json, parse_json
+from onmt_clip4cap.corpora.ids import IntegerId, check_same_videos, looks_like_video, video_id
+from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.readers.delimited import parse_table
+from onmt_clip4cap.corpora.readers.nested import flatten, is_json, parse_json
+from onmt_clip4cap.corpora.tables import MAX_CAPTION_CHARACTERS, Table
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
@@ -47,6 +48,17 @@ def read_hypotheses(path: PathLike, videos: Sequence[str] | None = None) -> dict
                 f"{MAX_CAPTION_CHARACTERS:,} characters"
             )
     return hypotheses
+
+
+def read_systems(
+    paths: Sequence[PathLike], videos: PathLike | list[str] | None
+) -> list[dict[str, str]]:
+    """Read several systems' captions of the same videos, which a list or its file may name."""
+    ids = videos if videos is None or isinstance(videos, list) else read_video_ids(videos)
+    systems = [read_hypotheses(path, ids) for path in paths]
+    for path, captions in zip(paths[1:], systems[1:], strict=True):
+        check_same_videos(captions, systems[0], path, paths[0])
+    return systems
 
 
 def names_its_videos(path: PathLike) -> bool:

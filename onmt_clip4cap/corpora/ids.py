@@ -1,8 +1,9 @@
 """Video ids: a video's file name without its folder and extension, with composed accents."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable
+from pathlib import Path
 
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import VIDEO_EXTENSIONS
 from onmt_clip4cap.storage.text import composed
@@ -30,6 +31,11 @@ def video_id(name: str) -> str:
     return file_name.rpartition(".")[0] if is_file_name(file_name) else file_name
 
 
+def id_of_file(path: PathLike) -> str:
+    """Give the id of a video or a feature file on disk, whatever its extension."""
+    return composed(Path(path).stem)
+
+
 def _spelled(name: str) -> str:
     return composed(name).strip().replace("\\", "/").removeprefix("./")
 
@@ -49,3 +55,22 @@ def identify(names: Iterable[str], path: PathLike) -> dict[str, str]:
                 f"the features {video}.npy; rename one, or spell both alike if they are one video"
             )
     return ids
+
+
+def check_all_in(
+    videos: Collection[str], others: Container[str], source: object, other_source: object
+) -> None:
+    """Refuse videos that are not among the others, naming them and where each set is from."""
+    if odd := [video for video in videos if video not in others]:
+        raise InputError(
+            f"{len(odd)} of the {len(videos)} videos in {source} are not in {other_source}: "
+            f"{listed(odd)}"
+        )
+
+
+def check_same_videos(
+    videos: Collection[str], others: Collection[str], source: object, other_source: object
+) -> None:
+    """Refuse two sets of videos that differ."""
+    check_all_in(videos, set(others), source, other_source)
+    check_all_in(others, set(videos), other_source, source)

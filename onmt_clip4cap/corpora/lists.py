@@ -1,13 +1,15 @@
-"""Video lists."""
+"""Lists of videos, and the feature files that their lines name."""
 
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from onmt_clip4cap.corpora.columns import Columns, plain
-from onmt_clip4cap.corpora.delimited import parse_table
 from onmt_clip4cap.corpora.ids import identify, is_file_name
-from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.corpora.readers.delimited import parse_table
+from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.storage.text import read_text, split_lines
+from onmt_clip4cap.storage.text import composed, read_text, split_lines
 
 _HEADERS = ("videoid", "videoids", "video", "videos", "filename", "id")
 
@@ -45,3 +47,28 @@ def _is_table(path: PathLike, names: list[str]) -> bool:
         and (Columns().video_headings([name]) or not set(name).isdisjoint("\t,;|"))
         for name in names
     )
+
+
+def locate_features(lines: Sequence[str], src_dir: PathLike, list_name: object) -> list[Path]:
+    """Find each line's file, named with or without ``.npy``, in ``src_dir`` or as it stands."""
+
+    @cache
+    def by_composed_name(folder: Path) -> dict[str, Path]:
+        return {composed(path.name): path for path in folder.glob("*") if path.is_file()}
+
+    def locate(line: str) -> Path | None:
+        for place in (Path(x, name) for x in (src_dir, "") for name in (f"{line}.npy", line)):
+            if place.is_file():
+                return place
+            # The list and the disk may store the same accents in different ways.
+            if not line.isascii() and composed(place.name) in by_composed_name(place.parent):
+                return by_composed_name(place.parent)[composed(place.name)]
+        return None
+
+    found = {line: path for line in dict.fromkeys(lines) if (path := locate(line))}
+    if missing := [line for line in dict.fromkeys(lines) if line not in found]:
+        raise InputError(
+            f"{list_name}: {len(missing)} of {len(set(lines))} feature files are not in "
+            f"{src_dir or 'the current folder (see -src_dir)'}: {listed(missing)}"
+        )
+    return [found[line] for line in lines]

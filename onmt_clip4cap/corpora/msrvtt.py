@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from onmt_clip4cap.corpora.corpus import Corpus
-from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.lists import read_video_ids
 from onmt_clip4cap.corpora.msrvtt_ids import label_standard_splits, other_ids, report_departures
 from onmt_clip4cap.corpora.prepared import Output, Prepared, Splits, usable_splits, write_prepared
+from onmt_clip4cap.corpora.readers.formats import read_file
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 
@@ -67,19 +67,19 @@ def _beside(files: Sequence[Path], name: str) -> Path | None:
     return next((file.with_name(name) for file in files if file.with_name(name).exists()), None)
 
 
-def _read_msrvtt(files: Sequence[Path]) -> Corpus:
+def _read_msrvtt(files: Sequence[Path]) -> Annotations:
     if not files:
         raise InputError("only lists were given; add MSR-VTT's JSON annotation files")
-    corpus = Corpus()
+    corpus = Annotations()
     for file in files:
-        part = read_corpus(file, published_splits=True)
+        part = read_file(file)
         numbers = filter(str.isdigit, part.captions)
         corpus.add(part.renamed(other_ids(numbers)), file)
     corpus.aliases |= other_ids(corpus.captions)  # so that the references take results with either
     return corpus
 
 
-def _standard_splits(corpus: Corpus, source: str) -> Splits:
+def _standard_splits(corpus: Annotations, source: str) -> Splits:
     label_standard_splits(corpus, source)
     videos = sorted(corpus.captions, key=lambda video: (len(video), video))
     if stranger := next((video for video in videos if video not in corpus.split_labels), None):

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from onmt_clip4cap.corpora.columns import SPLIT_NAMES, plain
-from onmt_clip4cap.corpora.corpus import Corpus
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.errors import listed
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def standard_split(video: str) -> str | None:
     return ("train", "val", "test")[bisect([VAL_NUMBERS.start, TEST_NUMBERS.start], int(match[2]))]
 
 
-def label_standard_splits(corpus: Corpus, source: str) -> None:
+def label_standard_splits(corpus: Annotations, source: str) -> None:
     """Give videos their standard split where the files have none, or call them all ``train``."""
     standard = {video: {split} for video in corpus.captions if (split := standard_split(video))}
     labels = {SPLIT_NAMES.get(plain(label)) for label in set().union(*corpus.split_labels.values())}

@@ -6,10 +6,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from onmt_clip4cap.corpora.corpus import Corpus
-from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.corpora.pickles import read_pickle
 from onmt_clip4cap.corpora.prepared import (
     SPLITS,
     Output,
@@ -18,6 +15,9 @@ from onmt_clip4cap.corpora.prepared import (
     usable_splits,
     write_prepared,
 )
+from onmt_clip4cap.corpora.readers.formats import read_file
+from onmt_clip4cap.corpora.readers.pickles import read_pickle
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.text import read_lines
@@ -74,7 +74,7 @@ def prepare_msvd(paths: Sequence[PathLike], output: Output, ids: str | None = No
     return write_prepared(corpus, splits, skipped, output, places)
 
 
-def read_msvd(places: Sequence[Path]) -> Corpus:
+def read_msvd(places: Sequence[Path]) -> Annotations:
     """Read the caption files among ``places`` or, if all are folders, the best ones in them."""
     companions = set(_MAPPINGS).union(*_LISTS.values())
     files = [place for place in places if not place.is_dir() and place.name not in companions]
@@ -85,9 +85,9 @@ def read_msvd(places: Sequence[Path]) -> Corpus:
             f"them, such as {listed(_CAPTIONS)}"
         )
     logger.info("Reading captions from %s", listed(files))
-    corpus = Corpus()
+    corpus = Annotations()
     for file in files:
-        part = read_corpus(file)
+        part = read_file(file)
         if split := re.search(r"(?<![a-z])(train|val|test)(?![a-z])", file.stem.lower()):
             part.split_labels = {video: {split[1]} for video in part.captions}
         corpus.add(part, file)
@@ -138,7 +138,7 @@ def _numbered(videos: Iterable[str]) -> dict[str, str]:
     return mapping
 
 
-def _with_ids(corpus: Corpus, ids: str | None, featured: set[str]) -> Corpus:
+def _with_ids(corpus: Annotations, ids: str | None, featured: set[str]) -> Annotations:
     if ids is None and featured:
         return corpus.named_like(featured)
     wants_vid = ids == "vid"
@@ -173,7 +173,9 @@ def _listed_videos(places: Sequence[Path]) -> set[str]:
     return {video for found in text_lists for file in found for video in read_video_ids(file)}
 
 
-def _listed_splits(corpus: Corpus, others: Mapping[str, str], places: Sequence[Path]) -> Splits:
+def _listed_splits(
+    corpus: Annotations, others: Mapping[str, str], places: Sequence[Path]
+) -> Splits:
     # Videos that lack captions are named like those that have them.
     uses_vid = bool(_VID.fullmatch(next(iter(corpus.captions))))
     splits: Splits = {}
@@ -190,7 +192,7 @@ def _listed_splits(corpus: Corpus, others: Mapping[str, str], places: Sequence[P
     return splits
 
 
-def _unlisted_splits(corpus: Corpus) -> Splits:
+def _unlisted_splits(corpus: Annotations) -> Splits:
     """Split by the caption files' names, or else by the videos' numbers."""
     splits: Splits = {split: [] for split in SPLITS}
     for video in _in_order(corpus.captions, corpus):
@@ -206,10 +208,10 @@ def _unlisted_splits(corpus: Corpus) -> Splits:
     return splits
 
 
-def _number(video: str, corpus: Corpus) -> int:
+def _number(video: str, corpus: Annotations) -> int:
     match = _VID.fullmatch(video) or _VID.fullmatch(corpus.aliases.get(video, ""))
     return int(match[1]) if match else 0
 
 
-def _in_order(videos: Iterable[str], corpus: Corpus) -> list[str]:
+def _in_order(videos: Iterable[str], corpus: Annotations) -> list[str]:
     return sorted(videos, key=lambda video: (_number(video, corpus), video))

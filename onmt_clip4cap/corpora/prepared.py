@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from onmt_clip4cap.corpora.cleaning import clean
-from onmt_clip4cap.corpora.corpus import Corpus
 from onmt_clip4cap.corpora.ids import is_file_name
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
@@ -44,7 +44,7 @@ class Output:
         files = Path(self.features).iterdir() if self.features is not None else ()
         return {composed(file.stem) for file in files if file.suffix == ".npy" and file.is_file()}
 
-    def usable(self, videos: Sequence[str], corpus: Corpus) -> list[str]:
+    def usable(self, videos: Sequence[str], corpus: Annotations) -> list[str]:
         """Keep the videos that have captions and features, if leaving out the rest is allowed."""
         kept = self._keep(videos, corpus.captions.keys(), "captions")
         if self.features is None:
@@ -64,7 +64,7 @@ class Output:
         return [video for video in videos if video in present]
 
 
-def usable_splits(splits: Splits, corpus: Corpus, output: Output) -> tuple[Splits, list[str]]:
+def usable_splits(splits: Splits, corpus: Annotations, output: Output) -> tuple[Splits, list[str]]:
     """Give fixed splits without the videos that cannot be used, and those videos."""
     videos = [video for members in splits.values() for video in members]
     kept = set(output.usable(videos, corpus))
@@ -73,7 +73,7 @@ def usable_splits(splits: Splits, corpus: Corpus, output: Output) -> tuple[Split
 
 
 def write_prepared(
-    corpus: Corpus,
+    corpus: Annotations,
     splits: Splits,
     skipped: Sequence[str],
     output: Output,

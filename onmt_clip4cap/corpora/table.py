@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onmt_clip4cap.corpora.columns import Columns
-from onmt_clip4cap.corpora.corpus import Corpus
-from onmt_clip4cap.corpora.formats import read_corpus
 from onmt_clip4cap.corpora.msrvtt_ids import label_standard_splits, report_departures
 from onmt_clip4cap.corpora.prepared import Output, Prepared, Splits, write_prepared
+from onmt_clip4cap.corpora.readers.formats import read_file
+from onmt_clip4cap.corpora.tables import Annotations
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.storage import PathLike
 
@@ -70,9 +70,9 @@ def prepare_table(
         random_split: how to split the usable videos when the files do not.
         resplit: ignore the files' splits.
     """
-    corpus = Corpus()
+    corpus = Annotations()
     for path in paths:
-        corpus.add(read_corpus(path, columns, published_splits=True), path)
+        corpus.add(read_file(path, columns), path)
     corpus = corpus.named_like(output.featured_videos())
     videos = output.usable(list(corpus.captions), corpus)
     splits = None if resplit else _own_splits(videos, corpus, listed(paths))
@@ -83,7 +83,7 @@ def prepare_table(
     return write_prepared(corpus, splits, skipped, output, paths)
 
 
-def _own_splits(videos: Sequence[str], corpus: Corpus, source: str) -> Splits | None:
+def _own_splits(videos: Sequence[str], corpus: Annotations, source: str) -> Splits | None:
     """Give the splits that the files state, unless a part of MSR-VTT is of no use with them."""
     if corpus.is_msrvtt:
         label_standard_splits(corpus, source)

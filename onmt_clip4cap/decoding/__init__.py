@@ -1,1 +1,1 @@
-"""From features to captions: search, sampling and ensembles."""
+"""Using a checkpoint: onmt_translate, Captioner, subtitles, export and stops."""

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from onmt_clip4cap.corpora.delimited import as_cell
+from onmt_clip4cap.corpora.ids import id_of_file
+from onmt_clip4cap.corpora.readers.delimited import as_cell
 from onmt_clip4cap.decoding.journal import Journal, Record
 from onmt_clip4cap.decoding.subtitles import Cue, printable, srt_blocks, timestamp, vtt_blocks
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.programs import VideoError
-from onmt_clip4cap.extractors.segments import Length, check_length
-from onmt_clip4cap.extractors.video_files import find_videos, video_id_of, videos_in
+from onmt_clip4cap.extractors.video.files import find_videos, videos_in
+from onmt_clip4cap.extractors.video.segments import Length, check_length
+from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output, format_named_by
 from onmt_clip4cap.storage.writing import is_stream, written_aside
@@ -157,7 +158,7 @@ class _NothingCaptioned(Exception):
 
 
 def _record(video: Path, caption: str, **times: float) -> Record:
-    return {"image_id": video_id_of(video), "source": str(video), **times, "caption": caption}
+    return {"image_id": id_of_file(video), "source": str(video), **times, "caption": caption}
 
 
 def _json(records: Iterable[Record]) -> Iterator[str]:

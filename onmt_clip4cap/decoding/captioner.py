@@ -8,16 +8,15 @@ from typing import TypeVar
 import numpy as np
 
 from onmt_clip4cap import __version__
-from onmt_clip4cap.decoding.loading import load_model, max_length_for
+from onmt_clip4cap.compute.devices import choose_device
+from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
-from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.devices import choose_device, choose_search_dtype
 from onmt_clip4cap.extractors.encoder import VideoEncoder
-from onmt_clip4cap.extractors.programs import VideoError
-from onmt_clip4cap.extractors.segments import Length, decode_segments
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
-from onmt_clip4cap.extractors.video_files import fingerprint
+from onmt_clip4cap.extractors.video.files import fingerprint
+from onmt_clip4cap.extractors.video.segments import Length, decode_segments
+from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage import PathLike
 
 CAPTIONS_AT_ONCE = 16  # more would save little time, and delay the first result
@@ -48,14 +47,10 @@ class Captioner:
         hardware: Hardware = DEFAULT_HARDWARE,
         consensus: int = 0,
     ) -> None:
-        device = choose_device(hardware.device)
-        self._model = model = load_model(checkpoint, device)
-        dtype = choose_search_dtype(hardware.precision, device)
-        self._translator = CaptionTranslator.with_defaults(
-            model.model, model.fields, dtype, max_length=max_length_for(model.opt)
-        )
+        self._model = model = load_model(checkpoint, choose_device(hardware.device))
+        self._search = model.search(hardware.precision)
         if consensus:
-            self._translator.consensus = model.consensus(consensus)
+            self._search.consensus = model.consensus(consensus)
         sampling = sampling_of(model, frames_per_second, max_frames)
         image_model = load_image_model(model, backbone, vtm)
         self._encoder = VideoEncoder(image_model, sampling=sampling, hardware=hardware)
@@ -92,7 +87,7 @@ class Captioner:
     def _cues(self, video: PathLike, length: Length) -> Iterator[Cue]:
         encoded = (
             (start, end, self._encoder.encode_frames(frames))
-            for start, end, frames in decode_segments(video, self._encoder.decoder, length)
+            for start, end, frames in decode_segments(video, self._encoder.reader, length)
         )
         for batch in _batches(encoded):
             starts, ends, features = zip(*batch, strict=True)
@@ -102,7 +97,7 @@ class Captioner:
 
     def _captions(self, videos: Sequence[np.ndarray]) -> list[str]:
         origin = self._encoder.manifest.weights.backbone
-        return self._translator.best_captions([self._model.fit_video(x, origin) for x in videos])
+        return self._search.best_captions([self._model.fit_video(x, origin) for x in videos])
 
 
 def _batches(items: Iterator[Item]) -> Iterator[list[Item]]:

@@ -8,18 +8,16 @@ from typing import Any
 
 from onmt_clip4cap import __version__
 from onmt_clip4cap.corpora.cleaning import clean
-from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.lists import locate_features, read_video_ids
+from onmt_clip4cap.corpora.references import references_of
 from onmt_clip4cap.decoding.settings import Evaluation, Split
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.feature_lists import locate_features
 from onmt_clip4cap.features import read_features
-from onmt_clip4cap.metrics.score_files import default_metrics, references_of
+from onmt_clip4cap.metrics.score_files import default_metrics
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.stops import PERPLEXITY
 from onmt_clip4cap.storage.writing import write_text
 from onmt_clip4cap.training.leaks import describe_leak, video_digests
-
-CACHE_VERSION = 2  # of what a cached result holds
 
 
 class CheckpointScorer:
@@ -38,7 +36,7 @@ class CheckpointScorer:
 
         decoding = {**vars(evaluation), "metrics": None}
         self._inputs = hashlib.sha256(
-            json.dumps([__version__, CACHE_VERSION, decoding, self._references]).encode()
+            json.dumps([__version__, decoding, self._references]).encode()
         )
         self._features = list(map(read_features, self._paths))
         self._digests = video_digests(self._features)
@@ -50,51 +48,42 @@ class CheckpointScorer:
         digest.update(f"{checkpoint.resolve()} {status.st_size} {status.st_mtime_ns}".encode())
         path = self._cache / f"{digest.hexdigest()[:32]}.json"
         result = json.loads(path.read_bytes()) if path.exists() else self._caption(checkpoint)
-        self._check_same_run(checkpoint, result["run"])
+        self._runs.setdefault(result["run"], checkpoint)
+        if len(self._runs) > 1:
+            raise InputError(f"{listed(self._runs.values())} are of different runs; give one run")
         metrics = str(self._metrics)
         if metrics not in result:
             result[metrics] = self._scorer.score(result["captions"]).overall
             write_text(path, json.dumps(result))
         return result["captions"], result[metrics] | {PERPLEXITY: result[PERPLEXITY]}
 
-    def _check_same_run(self, checkpoint: Path, run: str) -> None:
-        self._runs.setdefault(run, checkpoint)
-        if len(self._runs) > 1:
-            raise InputError(
-                f"{listed(self._runs.values())} are checkpoints of different runs; give one run"
-            )
-
     def close(self) -> None:
         self._scorer.close()
 
     def _caption(self, checkpoint: Path) -> dict[str, Any]:
         # Imported here, so that a rerun with nothing new does not wait for torch.
-        from onmt_clip4cap.decoding.loading import load_model, max_length_for
-        from onmt_clip4cap.decoding.translator import CaptionTranslator
-        from onmt_clip4cap.devices import choose_device, choose_search_dtype
+        from onmt_clip4cap.compute.devices import choose_device
+        from onmt_clip4cap.decoding.loading import load_model
+        from onmt_clip4cap.training.shards import Corpus
         from onmt_clip4cap.training.validation import perplexity
 
         options = self._evaluation
-        device = choose_device(options.device)
-        loaded = load_model(checkpoint, device)
+        loaded = load_model(checkpoint, choose_device(options.device))
         loaded.check_origin(
             self._paths, None if options.allow_tuned_videos else "--allow-tuned-videos"
         )
-        leak = describe_leak(self._digests, self._paths, loaded.trained_videos, checkpoint)
+        leak = describe_leak(
+            self._digests, self._paths, loaded.provenance.trained_videos, checkpoint
+        )
         if leak and not options.allow_tuned_videos:
             raise InputError(f"{leak}; leave them out, or pass --allow-tuned-videos")
         videos = list(map(loaded.fit_video, self._features, self._paths))
-        translator = CaptionTranslator.with_defaults(
-            loaded.model,
-            loaded.fields,
-            choose_search_dtype(options.precision, device),
-            beam_size=options.beam_size,
-            max_length=options.max_length or max_length_for(loaded.opt),
-        )
+        search = loaded.search(options.precision, options.max_length, beam_size=options.beam_size)
+        corpus = Corpus.of(self._features, self._targets)
         return {
-            "run": loaded.run_id,
-            "captions": dict(zip(self._references, translator.best_captions(videos), strict=True)),
-            PERPLEXITY: perplexity(loaded, videos, self._targets, translator.dtype),
+            "run": loaded.provenance.run["id"],
+            "captions": dict(zip(self._references, search.best_captions(videos), strict=True)),
+            PERPLEXITY: perplexity(loaded.model, loaded.fields, loaded.opt, corpus, search.dtype),
         }
 
     @cached_property

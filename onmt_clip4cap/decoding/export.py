@@ -15,10 +15,12 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
-from onmt_clip4cap.extractors.backbones import LOCAL_PREFIX, Backbone, load_backbone
-from onmt_clip4cap.features import Manifest
+from onmt_clip4cap.extractors.backbones.backbone import Backbone
+from onmt_clip4cap.extractors.backbones.loading import load_backbone
+from onmt_clip4cap.extractors.backbones.presets import LOCAL_PREFIX
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.torch_files import save_torch_file
+from onmt_clip4cap.storage.manifests import Manifest
+from onmt_clip4cap.storage.torch_files import save_torch_file
 from onmt_clip4cap.training.checkpoints import FORMAT_VERSION, check_copy_output, load_checkpoint
 
 logger = logging.getLogger(__name__)

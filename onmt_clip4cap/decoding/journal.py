@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onmt_clip4cap.extractors.video_files import fingerprint
+from onmt_clip4cap.extractors.video.files import fingerprint
 
 logger = logging.getLogger(__name__)
 

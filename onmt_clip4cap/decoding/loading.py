@@ -13,24 +13,18 @@ from onmt.models import NMTModel
 from onmt.utils.parse import ArgumentParser
 from torch import Tensor
 
-from onmt_clip4cap.decoding.consensus import Consensus
+from onmt_clip4cap.compute.devices import choose_inference_dtype
+from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import thinned
-from onmt_clip4cap.feature_lists import check_same_origin, common_manifest, video_id
-from onmt_clip4cap.features import Manifest, read_features
-from onmt_clip4cap.metrics.cider import WordWeights
+from onmt_clip4cap.features import common_manifest, read_features
+from onmt_clip4cap.generation.consensus import Consensus
+from onmt_clip4cap.generation.defaults import max_length_for
+from onmt_clip4cap.generation.search import Search
 from onmt_clip4cap.model.building import build_model
 from onmt_clip4cap.storage import PathLike
-from onmt_clip4cap.training.checkpoints import (
-    load_checkpoint,
-    run_of,
-    target_tokens,
-    trained_on,
-    trained_videos_of,
-    word_weights_of,
-)
-
-MAX_LENGTH = 100  # OpenNMT-py's default
+from onmt_clip4cap.storage.manifests import Manifest, check_same_origin
+from onmt_clip4cap.training.checkpoints import Provenance, load_checkpoint, target_tokens
 
 
 @dataclass(frozen=True)
@@ -41,19 +35,26 @@ class LoadedModel:
     model: NMTModel
     fields: dict[str, Any]
     opt: Namespace
-    manifest: Manifest | None
-    word_weights: WordWeights | None  # of the training captions
-    trained_videos: np.ndarray  # their features' digests
-    run_id: str
+    provenance: Provenance
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.provenance.manifest
+
+    def search(self, precision: str, max_length: int | None = None, **options: int) -> Search:
+        """Return the search that ``onmt_translate`` would make when given only these options."""
+        dtype = choose_inference_dtype(precision, next(self.model.parameters()).device)
+        options["max_length"] = max_length or max_length_for(self.opt)
+        return Search.with_defaults(self.model, self.fields, dtype, **options)
 
     def consensus(self, n_samples: int, **sampling: Any) -> Consensus:
         """Return what makes a translator choose among ``n_samples`` of this model's captions."""
-        if self.word_weights is None:
+        if self.provenance.word_weights is None:
             raise InputError(
                 f"{self.source} has no word weights, which consensus needs; onmt_train stores "
                 "them when it trains, or goes on training, on two videos or more"
             )
-        return Consensus(n_samples, self.word_weights, **sampling)
+        return Consensus(n_samples, self.provenance.word_weights, **sampling)
 
     def check_origin(self, paths: Sequence[Path], override: str | None) -> None:
         """Refuse another image model's features and, given an option to name, leaked videos."""
@@ -61,7 +62,7 @@ class LoadedModel:
         check_same_origin(self.manifest, self.source, manifest, paths[0].parent)
         if override:
             for known in filter(None, [self.manifest, manifest]):
-                known.weights.refuse_tuned_videos(map(video_id, paths), override)
+                known.weights.refuse_tuned_videos(map(id_of_file, paths), override)
 
     def read_video(self, path: PathLike) -> Tensor:
         """Read a video's features, with the frames that training would have taken."""
@@ -77,11 +78,6 @@ class LoadedModel:
         return torch.from_numpy(thinned(features, self.opt.max_frames))
 
 
-def max_length_for(opt: Namespace) -> int:
-    """Return how many tokens search may write: no training caption would be cut off."""
-    return max(MAX_LENGTH, vars(opt).get("longest_caption", 0) + 1)
-
-
 def load_model(path: PathLike, device: torch.device) -> LoadedModel:
     checkpoint = load_checkpoint(path)
     opt = ArgumentParser.ckpt_model_opts(checkpoint["opt"])
@@ -93,16 +89,7 @@ def load_model(path: PathLike, device: torch.device) -> LoadedModel:
         model = build_model(opt, checkpoint["vocab"], checkpoint).float().to(device).eval()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return LoadedModel(
-        str(path),
-        model,
-        checkpoint["vocab"],
-        opt,
-        trained_on(checkpoint),
-        word_weights_of(checkpoint),
-        trained_videos_of(checkpoint),
-        run_of(checkpoint)["id"],
-    )
+    return LoadedModel(str(path), model, checkpoint["vocab"], opt, Provenance.of(checkpoint))
 
 
 def load_ensemble(
@@ -126,10 +113,12 @@ def load_ensemble(
                     f"{group[0].source} and {other.source} have different {what}, so they cannot "
                     "decode together; translate with each, and combine them with clip4cap vote"
                 )
-    manifest = known[0].manifest if known else None
-    ensemble = EnsembleModel([member.model for member in members], mean_of_probabilities).eval()
-    word_weights = next(filter(None, (member.word_weights for member in members)), None)
-    trained = np.concatenate([member.trained_videos for member in members])
-    return replace(
-        first, model=ensemble, manifest=manifest, word_weights=word_weights, trained_videos=trained
+    records = [member.provenance for member in members]
+    provenance = Provenance(
+        known[0].manifest if known else None,
+        next((x.word_weights for x in records if x.word_weights), None),
+        np.concatenate([x.trained_videos for x in records]),
+        first.provenance.run,
     )
+    ensemble = EnsembleModel([member.model for member in members], mean_of_probabilities).eval()
+    return replace(first, model=ensemble, provenance=provenance)

@@ -4,13 +4,13 @@ import torch
 
 from onmt_clip4cap.decoding.loading import LoadedModel
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.backbones import Backbone, load_backbone
-from onmt_clip4cap.extractors.recorded_weights import load_recorded, trusted_name
+from onmt_clip4cap.extractors.backbones.backbone import Backbone
+from onmt_clip4cap.extractors.backbones.loading import load_backbone
+from onmt_clip4cap.extractors.backbones.recorded import load_recorded, trusted_name
+from onmt_clip4cap.extractors.backbones.tuned import load_weights
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLING, Sampling
-from onmt_clip4cap.extractors.vtm.weights import load_weights
-from onmt_clip4cap.extractors.whereabouts import recall_tuned
-from onmt_clip4cap.features import Weights
 from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage.manifests import BackboneId
 from onmt_clip4cap.training.checkpoints import load_checkpoint
 
 #: The entry of ``checkpoint["clip4cap"]`` in which an export carries its tuned image tower.
@@ -19,7 +19,7 @@ TOWER_KEY = "image_tower"
 
 def load_image_model(
     model: LoadedModel, backbone: str | None = None, vtm: PathLike | None = None
-) -> tuple[Backbone, Weights]:
+) -> tuple[Backbone, BackboneId]:
     """Load the weights that a model's features came from: recorded, embedded or named."""
     if model.manifest is None:
         if backbone is None and vtm is None:
@@ -28,40 +28,23 @@ def load_image_model(
                 f"with --backbone (OpenAI's CLIP ViT-B/32 is {DEFAULT_BACKBONE}) or --vtm"
             )
         loaded, found = load_weights(backbone, vtm)
-        _check_width(model, loaded)
+        black = torch.zeros(1, loaded.framing.size, loaded.framing.size, 3)
+        model.fit_video(loaded.encode(black).detach().numpy(), loaded.name)  # checks the width
         return loaded, found
     wanted = model.manifest.weights
-    if wanted.vtm and vtm is None:
-        if embedded := _load_embedded(model.source, wanted, backbone):
-            return embedded, wanted
-        vtm = recall_tuned(wanted.digest)
-    return load_recorded(wanted, model.source, backbone, vtm), wanted
+    embedded = wanted.vtm and vtm is None and _load_embedded(model.source, wanted, backbone)
+    return embedded or load_recorded(wanted, model.source, backbone, vtm), wanted
 
 
-def sampling_of(
-    model: LoadedModel, frames_per_second: float | None, max_frames: int | None
-) -> Sampling:
+def sampling_of(model: LoadedModel, rate: float | None, max_frames: int | None) -> Sampling:
     """Sample as the model's features were or, if that is unknown, as ``clip4cap extract`` does."""
     recorded = model.manifest.sampling if model.manifest else DEFAULT_SAMPLING
-    if max_frames is None:
-        max_frames = recorded.max_frames
-    rate = recorded.frames_per_second if frames_per_second is None else frames_per_second
+    sampling = recorded.overridden(rate, max_frames)
     # Frames that the model would thin out need not be encoded.
-    return Sampling(rate, max_frames or model.opt.max_frames)
+    return sampling.overridden(None, sampling.max_frames or model.opt.max_frames)
 
 
-def _check_width(model: LoadedModel, backbone: Backbone) -> None:
-    size = backbone.framing.size
-    with torch.inference_mode():
-        width = backbone.encode(torch.zeros(1, size, size, 3)).shape[1]
-    if width != model.opt.feat_vec_size:
-        raise InputError(
-            f"{backbone.name} gives {width}-d features but {model.source} expects "
-            f"{model.opt.feat_vec_size}; name the image model that made its features"
-        )
-
-
-def _load_embedded(source: str, wanted: Weights, backbone: str | None) -> Backbone | None:
+def _load_embedded(source: str, wanted: BackboneId, backbone: str | None) -> Backbone | None:
     match load_checkpoint(source)["clip4cap"].get(TOWER_KEY):
         case None:
             return None

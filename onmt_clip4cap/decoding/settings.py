@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.generation.defaults import BEAM_SIZE
 from onmt_clip4cap.storage import PathLike
 
 
@@ -20,7 +21,7 @@ class Evaluation:
     """How checkpoints caption and are scored. The search defaults are ``onmt_translate``'s."""
 
     metrics: tuple[str, ...] | str | None = None  # BLEU, ROUGE-L and, from two videos on, CIDEr
-    beam_size: int = 5
+    beam_size: int = BEAM_SIZE
     max_length: int | None = None  # 100 tokens, or as many as the longest training caption
     cleans_references: bool = True  # for perplexity, as ``clip4cap prepare`` cleans captions
     device: str = "auto"

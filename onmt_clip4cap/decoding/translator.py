@@ -1,226 +1,225 @@
-"""Captioning feature sequences with any ``vec`` model or ensemble."""
+"""``onmt_translate -data_type vec``: a list of feature files in, plain-text captions out."""
 
+import io
 import logging
-import sys
+import os
+import time
+from argparse import Namespace
 from collections.abc import Sequence
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
-from onmt.decoders.ensemble import EnsembleGenerator
-from onmt.models import NMTModel
-from onmt.translate import GNMTGlobalScorer, Translator
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from onmt.translate import GNMTGlobalScorer
+from onmt.utils.misc import report_matrix
+from onmt.utils.parse import ArgumentParser
 
-from onmt_clip4cap.decoding.beam_search import BeamSearch
-from onmt_clip4cap.decoding.consensus import Consensus
-from onmt_clip4cap.decoding.sampling import Sampler
-from onmt_clip4cap.decoding.settings import Evaluation
-from onmt_clip4cap.decoding.stepping import Hypothesis, Stepper, Tokens, ensemble_mean
-from onmt_clip4cap.devices import mixed_precision
-from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.model.decoder import Clip4CapDecoder
-from onmt_clip4cap.model.freezing import freeze
-from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.compute.devices import choose_device, choose_inference_dtype
+from onmt_clip4cap.corpora.lists import locate_features
+from onmt_clip4cap.decoding.loading import LoadedModel, load_ensemble
+from onmt_clip4cap.errors import InputError, host_checks
+from onmt_clip4cap.features import read_features
+from onmt_clip4cap.generation.defaults import ALPHA, BATCH_SIZE, LENGTH_PENALTY, max_length_for
+from onmt_clip4cap.generation.search import Search, batch_size_for, is_all_clip4cap
+from onmt_clip4cap.generation.stepping import Hypothesis
+from onmt_clip4cap.storage.text import read_names
+from onmt_clip4cap.storage.writing import written_aside
+from onmt_clip4cap.training.given_options import unset_options
+from onmt_clip4cap.training.leaks import describe_leak, video_digests
 
 logger = logging.getLogger(__name__)
 
-BATCH_SIZE, GPU_BATCH_SIZE = 128, 1024  # videos
-SAMPLES_FOR_A_VIDEO = 16  # that batch size, times this, is how many consensus draws at once
-# For clip4cap models. Without a penalty, beam search favours captions that say too little.
-LENGTH_PENALTY, ALPHA = "wu", 1.0
+Lines = str | Sequence[str | bytes]  # a file's name, or its lines
 
 
-def batch_size_for(device: torch.device) -> int:
-    return BATCH_SIZE if device.type == "cpu" else GPU_BATCH_SIZE
+class CaptionTranslator(Search):
+    """What OpenNMT-py's ``build_translator`` returns for ``vec`` data."""
 
-
-def members_of(model: NMTModel) -> list[NMTModel]:
-    """Return an ensemble's models, or the one model."""
-    return list(getattr(model, "models", [model]))
-
-
-def is_all_clip4cap(model: NMTModel) -> bool:
-    return all(isinstance(member.decoder, Clip4CapDecoder) for member in members_of(model))
-
-
-class _SummingGenerator(EnsembleGenerator):
-    """OpenNMT-py's own would stack the scores of all the models."""
-
-    def forward(self, hidden: Sequence[Tensor], *copy_inputs: Any, **named: Any) -> Tensor:
-        pairs = zip(self.model_generators, hidden, strict=True)
-        each = (generator(states, *copy_inputs, **named) for generator, states in pairs)
-        return ensemble_mean(each, self._raw_probs)
-
-
-class CaptionTranslator(Translator):
-    """OpenNMT-py's translator, with a faster search for the cases that allow it.
-
-    Stock models, sampling, and options that need attention or a given caption use OpenNMT-py's
-    own search, through the interface that the clip4cap encoder and decoder also offer. The
-    faster search keeps the weights that it first finds: make a new translator after training.
-    """
-
-    def __init__(self, model: NMTModel, fields: dict[str, Any], *args: Any, **kwargs: Any):
-        super().__init__(model, fields, *args, **kwargs)
-        self.vocabulary = vocabulary = Vocabulary(fields)
-        self.members = members_of(model)
-        if isinstance(stock := model.generator, EnsembleGenerator):
-            model.generator = _SummingGenerator(stock.model_generators, stock._raw_probs)
-        ours = [x.decoder for x in self.members if isinstance(x.decoder, Clip4CapDecoder)]
-        self.is_clip4cap = is_all_clip4cap(model)
-        self.device, self.dtype = next(model.parameters()).device, torch.float32
-        self._frozen: dict[torch.dtype, list[NMTModel]] = {}
-        self.max_tokens = min((x.positions.table.num_embeddings for x in ours), default=None)
-        self.max_length: int = min(self.max_length, self.max_tokens or self.max_length)
-        self.sample_from_topk: int = min(self.sample_from_topk, len(vocabulary.tokens))
-        self.banned_ids = vocabulary.not_words if ours else []
-        self.consensus: Consensus | None = None  # takes the place of beam search
-        self._most_videos = sys.maxsize  # at once; falls when the device runs out of memory
+    loaded: LoadedModel
+    allows_tuned_videos: bool
 
     @classmethod
-    def with_defaults(
-        cls, model: NMTModel, fields: dict[str, Any], dtype: torch.dtype, **options: int
-    ) -> "CaptionTranslator":
-        """Search as ``onmt_translate`` does when given only these options."""
-        scorer = GNMTGlobalScorer(alpha=0, beta=0, length_penalty="none", coverage_penalty="none")
-        translator = cls(
-            model,
-            fields,
-            None,
-            None,
-            global_scorer=scorer,
-            **{"beam_size": Evaluation.beam_size} | options,
-        )
-        if translator.is_clip4cap:
-            translator.dtype = dtype
-            translator.global_scorer = GNMTGlobalScorer(ALPHA, 0, LENGTH_PENALTY, "none")
-        return translator
+    def load(cls, opt: Namespace, **kwargs: Any) -> "CaptionTranslator":
+        _check_options(opt)
+        device = choose_device(f"cuda:{opt.gpu}" if opt.gpu >= 0 else "cpu")
+        loaded = load_ensemble(opt.models, device, opt.avg_raw_probs)
+        if "max_length" in unset_options(opt):
+            opt.max_length = max_length_for(loaded.opt)
+        if is_all_clip4cap(loaded.model):
+            _apply_clip4cap_defaults(opt, device)
+        scorer = GNMTGlobalScorer.from_opt(opt)
+        with host_checks():
+            self = cls.from_opt(loaded.model, loaded.fields, opt, loaded.opt, scorer, **kwargs)
+        self.loaded, self.allows_tuned_videos = loaded, opt.allow_tuned_videos
+        if self.is_clip4cap:
+            precision = "fp32" if opt.fp32 else "int8" if opt.int8 else "auto"
+            self.dtype = choose_inference_dtype(precision, device)
+        if opt.consensus:
+            self.consensus = loaded.consensus(opt.consensus, **_given_sampling_options(opt))
+        return self
 
-    def best_captions(self, videos: Sequence[Tensor]) -> list[str]:
-        """Return one plain-text caption for each ``(n_frames, dim)`` video."""
-        size = batch_size_for(self.device) if self.is_clip4cap else BATCH_SIZE
-        return [
-            self.vocabulary.decode(hypotheses[0].token_ids)
-            for first in range(0, len(videos), size)
-            for hypotheses in self.search(videos[first : first + size])[0]
-        ]
-
-    def search(
+    def translate(
         self,
-        videos: Sequence[Tensor],
-        targets: Sequence[list[int]] | None = None,
-        with_attention: bool = False,
-    ) -> tuple[list[list[Hypothesis]], list[float]]:
-        """Return each video's ``n_best`` hypotheses, and each target's log-probability.
+        src: Lines,
+        tgt: Lines | None = None,
+        src_dir: str | None = None,
+        batch_size: int = BATCH_SIZE,
+        batch_type: str = "sents",
+        attn_debug: bool = False,
+        **_: object,
+    ) -> tuple[list[list[float]], list[list[str]]]:
+        """Write, and return, the ``n_best`` scores and captions of each video in ``src``."""
+        start_time = time.monotonic()
+        source = src if isinstance(src, str) else "the video list"
+        paths = locate_features([line for line in _lines(src) if line], src_dir or "", source)
+        if not paths:
+            raise InputError(f"{source} lists no videos")
+        self.loaded.check_origin(paths, None if self.allows_tuned_videos else "-allow_tuned_videos")
+        targets = self._encode_targets(_lines(tgt), len(paths)) if tgt else []
+        if batch_type == "tokens":
+            batch_size = max(batch_size // 3, 1)  # stock OpenNMT-py counts a video as three
 
-        A batch that does not fit the device's memory is halved, for this call and later ones.
-        """
-        hypotheses: list[list[Hypothesis]] = []
+        results: list[list[Hypothesis]] = []
         gold_scores: list[float] = []
-        while len(hypotheses) < len(videos):
-            rows = slice(len(hypotheses), len(hypotheses) + self._most_videos)
-            try:
-                found, scores = self._search(videos[rows], (targets or [])[rows], with_attention)
-            except torch.OutOfMemoryError:
-                self._take_fewer_than(len(videos[rows]))
-            else:
-                hypotheses += found
-                gold_scores += scores
-        return hypotheses, gold_scores
+        digests = []
+        for first in range(0, len(paths), batch_size):
+            rows = slice(first, first + batch_size)
+            features = [read_features(path) for path in paths[rows]]
+            digests.append(video_digests(features))
+            videos = list(map(self.loaded.fit_video, features, paths[rows]))
+            hypotheses, scores = self.search(videos, targets[rows], attn_debug)
+            results += hypotheses
+            gold_scores += scores
 
-    def _take_fewer_than(self, n_videos: int) -> None:
-        if n_videos == 1:
-            raise InputError(
-                f"{self.device} has too little free memory to caption one video; use fewer "
-                "models, beams or samples, or another device"
-            ) from None
-        self._most_videos = (n_videos + 1) // 2
-        logger.info("%s is out of memory; taking %d videos at once", self.device, self._most_videos)
+        names = [path.name for path in paths]
+        trained_videos, model = self.loaded.provenance.trained_videos, self.loaded.source
+        if leak := describe_leak(np.concatenate(digests), names, trained_videos, model):
+            logger.warning("%s", leak)
 
-    def _search(
-        self, videos: Sequence[Tensor], targets: Sequence[list[int]], with_attention: bool
-    ) -> tuple[list[list[Hypothesis]], list[float]]:
-        device = self.device
-        needs_host = (
-            not self.is_clip4cap
-            or targets
-            or with_attention
-            or self.sample_from_topk != 1
-            or self.block_ngram_repeat
-            or self.ratio
-            or self.global_scorer.has_cov_pen
-        )
-        with torch.no_grad(), mixed_precision(device, self.dtype):
-            if self.consensus:
-                return self._agree(videos, self.consensus), []
-            if needs_host:
-                return self.host_search([x.to(device) for x in videos], targets, with_attention)
-            return self._beam_search()(self._stepper(videos)), []
-
-    def _stepper(self, videos: Sequence[Tensor]) -> Stepper:
-        averages_probabilities = getattr(self.model.generator, "_raw_probs", False)
-        if self.dtype not in self._frozen:
-            self._frozen = {self.dtype: [freeze(member, self.dtype) for member in self.members]}
-        return Stepper.encoding(self._frozen[self.dtype], videos, averages_probabilities)
-
-    def _tokens(self) -> Tokens:
-        return Tokens.of(self.vocabulary, self.min_length, self.max_length)
-
-    def _agree(self, videos: Sequence[Tensor], consensus: Consensus) -> list[list[Hypothesis]]:
-        if not self.is_clip4cap:
-            raise InputError("consensus needs models of the clip4cap type")
-        sampler = Sampler(self._tokens(), consensus.top_k, consensus.temperature)
-        draws = consensus.draws(self.max_length).to(self.device)
-        size = batch_size_for(self.device) * SAMPLES_FOR_A_VIDEO // consensus.n_samples
-        ranked = []
-        for some in (videos[first : first + size] for first in range(0, len(videos), size)):
-            samples = sampler(self._stepper(some), draws.expand(len(some), -1, -1))
-            ranked += consensus.rank(samples, self.vocabulary)
-        return [best[: self.n_best] for best in ranked]
-
-    def _beam_search(self) -> BeamSearch:
-        scorer = self.global_scorer
-        has_penalty = scorer.has_len_pen and self.beam_size > 1
-        penalty = partial(scorer.length_penalty, alpha=scorer.alpha) if has_penalty else None
-        return BeamSearch(self._tokens(), self.beam_size, self.n_best, penalty)
-
-    def host_search(
-        self, videos: Sequence[Tensor], targets: Sequence[list[int]] | None, with_attention: bool
-    ) -> tuple[list[list[Hypothesis]], list[float]]:
-        """Search with OpenNMT-py, whose batches are padded, time-first and longest first."""
-        device, vocabulary = videos[0].device, self.vocabulary
-        order = sorted(range(len(videos)), key=lambda i: -len(videos[i]))
-        lengths = torch.tensor([len(videos[i]) for i in order], device=device)
-        src = pad_sequence([videos[i] for i in order])[:, :, None]
-        batch = SimpleNamespace(batch_size=len(videos), src=(src, lengths))
-        if targets:
-            ids = [[vocabulary.start_id, *targets[i], vocabulary.end_id] for i in order]
-            tgt = pad_sequence([torch.tensor(x) for x in ids], padding_value=vocabulary.pad_id)
-            batch.tgt = tgt[:, :, None].to(device)
-        try:
-            results = self.translate_batch(batch, [], with_attention)
-        finally:  # or the next batch would have less memory
-            for member in self.members:
-                member.decoder.state.clear()
-
-        rows = torch.tensor(order).argsort().tolist()
-        hypotheses = [
-            [
-                Hypothesis(ids.tolist(), float(score), attention if with_attention else None)
-                for ids, score, attention in zip(
-                    *(results[key][row] for key in ("predictions", "scores", "attention")),
-                    strict=True,
+        captions = [[self.vocabulary.decode(x.token_ids) for x in best] for best in results]
+        for i, path in enumerate(paths):
+            # Always n_best lines a video, so that the output stays in step with the list.
+            lines = captions[i] + [""] * (self.n_best - len(captions[i]))
+            self.out_file.write("".join(f"{line}\n" for line in lines))
+            if self.verbose:
+                self._log_video(
+                    i + 1, path.name, results[i], targets[i : i + 1], gold_scores[i : i + 1]
                 )
-            ]
-            for row in rows
-        ]
-        return hypotheses, [float(results["gold_score"][row]) for row in rows] if targets else []
+            if attn_debug:
+                self._log_attention(results[i][0])
+        self.out_file.flush()
+        self._log_totals([best[0] for best in results], targets, gold_scores, start_time)
+        return [[x.score for x in best] for best in results], captions
 
-    def _decode_and_generate(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        log_probabilities, attention = super()._decode_and_generate(*args, **kwargs)
-        if kwargs.get("step") is not None:  # searching, not scoring a given caption
-            log_probabilities[:, self.banned_ids] = -1e20
-        return log_probabilities, attention
+    def _encode_targets(self, captions: list[str], n_videos: int) -> list[list[int]]:
+        if len(captions) != n_videos:
+            raise InputError(f"-src lists {n_videos} videos but -tgt has {len(captions)} lines")
+        targets = self.vocabulary.encode(captions)
+        if self.max_tokens:
+            longest = max(map(len, targets)) + 1
+            if longest >= self.max_tokens:
+                raise InputError(f"-tgt has a caption past the model's {self.max_tokens} tokens")
+            if self.tgt_prefix:  # which lengthens the search by the prefix
+                self.max_length = min(self.max_length, self.max_tokens - longest)
+        return targets
+
+    def _log_video(
+        self,
+        number: int,
+        name: str,
+        best: list[Hypothesis],
+        targets: list[list[int]],
+        gold_scores: list[float],
+    ) -> None:
+        decode = self.vocabulary.decode
+        lines = ["", f"SENT {number}: {name}"]
+        lines += [f"PRED {number}: {decode(best[0].token_ids)}", f"PRED SCORE: {best[0].score:.4f}"]
+        for ids, score in zip(targets, gold_scores, strict=True):
+            lines += [f"GOLD {number}: {decode(ids)}", f"GOLD SCORE: {score:.4f}"]
+        if len(best) > 1:
+            lines += ["", "BEST HYP:", *(f"[{x.score:.4f}] {decode(x.token_ids)}" for x in best)]
+        self._log("\n".join(lines) + "\n")
+
+    def _log_attention(self, hypothesis: Hypothesis) -> None:
+        assert hypothesis.attention is not None
+        frames = [str(frame) for frame in range(hypothesis.attention.shape[1])]
+        tokens = [self.vocabulary.tokens[i] for i in hypothesis.token_ids]
+        self._log(report_matrix(frames, tokens, hypothesis.attention.tolist()))
+
+    def _log_totals(
+        self,
+        best: list[Hypothesis],
+        targets: list[list[int]],
+        gold_scores: list[float],
+        start_time: float,
+    ) -> None:
+        n_tokens = sum(token != self.vocabulary.end_id for x in best for token in x.token_ids)
+        if self.report_score:
+            self._log(
+                self._report_score("PRED", torch.tensor(sum(x.score for x in best)), n_tokens)
+            )
+            if targets:
+                n_gold = sum(len(ids) + 1 for ids in targets)
+                self._log(self._report_score("GOLD", torch.tensor(sum(gold_scores)), n_gold))
+        if self.report_time:
+            seconds = time.monotonic() - start_time
+            self._log(f"Total translation time (s): {seconds:f}")
+            self._log(f"Average translation time (s): {seconds / len(best):f}")
+            self._log(f"TokenRules per second: {n_tokens / seconds:f}")
+
+
+def translate(opt: Namespace) -> None:
+    """Caption ``opt.src``. ``opt.output`` is replaced only once every video is done."""
+    captions = io.StringIO()
+    translator = CaptionTranslator.load(opt, out_file=captions, logger=logger)
+    with written_aside(opt.output) as output:
+        translator.translate(
+            opt.src, opt.tgt, opt.src_dir, opt.batch_size, opt.batch_type, opt.attn_debug
+        )
+        output.write(captions.getvalue().encode())
+
+
+def _apply_clip4cap_defaults(opt: Namespace, device: torch.device) -> None:
+    unset = unset_options(opt)
+    if "batch_size" in unset:
+        opt.batch_size = batch_size_for(device)
+    if "length_penalty" in unset:
+        opt.length_penalty = LENGTH_PENALTY
+    if "alpha" in unset and opt.length_penalty == LENGTH_PENALTY:
+        opt.alpha = ALPHA
+
+
+def _given_sampling_options(opt: Namespace) -> dict[str, Any]:
+    names = {"top_k": "random_sampling_topk", "temperature": "random_sampling_temp", "seed": "seed"}
+    unset = unset_options(opt)
+    return {name: getattr(opt, option) for name, option in names.items() if option not in unset}
+
+
+def _lines(source: Lines) -> list[str]:
+    if isinstance(source, str):
+        return read_names(source)
+    return [os.fsdecode(line).strip() for line in source]
+
+
+def _check_options(opt: Namespace) -> None:
+    with host_checks():
+        ArgumentParser.validate_translate_opts(opt)
+    for is_wrong, message in [
+        (min(opt.batch_size, opt.max_length) < 1, "-batch_size and -max_length must be 1 or more"),
+        (
+            not 1 <= opt.n_best <= (opt.consensus or opt.beam_size),
+            "-n_best must be from 1 to -beam_size, or to the number of -consensus samples",
+        ),
+        (opt.block_ngram_repeat and opt.beam_size == 1, "-block_ngram_repeat needs beam search"),
+        (
+            opt.consensus and (opt.tgt or opt.attn_debug or opt.block_ngram_repeat),
+            "-consensus cannot be used with -tgt, -attn_debug or -block_ngram_repeat",
+        ),
+        (opt.tgt_prefix and not opt.tgt, "-tgt_prefix needs -tgt"),
+        (
+            opt.report_align or opt.align_debug or opt.dump_beam,
+            "-report_align, -align_debug and -dump_beam cannot be used with video features",
+        ),
+    ]:
+        if is_wrong:
+            raise InputError(message)

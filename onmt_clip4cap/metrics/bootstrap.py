@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onmt_clip4cap.corpora.ids import check_same_videos
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.ngrams import Floats
-from onmt_clip4cap.metrics.scoring import Scores, check_same_videos
+from onmt_clip4cap.metrics.scoring import Scores
 
 CONFIDENCE = 0.95
 N_RESAMPLES = 5000

@@ -1,12 +1,13 @@
 """Scoring one caption a video against references."""
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from zlib import crc32
 
 import numpy as np
 
 from onmt_clip4cap import __version__
+from onmt_clip4cap.corpora.ids import check_same_videos
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.metrics.comparison import Captions, Comparison, Score
 from onmt_clip4cap.metrics.names import SCORING_METRICS
@@ -89,22 +90,3 @@ def _signature(references: Captions) -> str:
     checksum = sum(map(crc32, map(str.encode, references.texts))) % 2**32  # in any order
     counts = f"videos:{references.n_videos}|refs:{len(references)}"
     return f"{counts}|checksum:{checksum:08x}|tok:ptb|version:{__version__}"
-
-
-def check_all_in(
-    videos: Collection[str], others: Container[str], source: object, other_source: object
-) -> None:
-    """Refuse videos that are not among the others, naming them and where each set is from."""
-    if odd := [video for video in videos if video not in others]:
-        raise InputError(
-            f"{len(odd)} of the {len(videos)} videos in {source} are not in {other_source}: "
-            f"{listed(odd)}"
-        )
-
-
-def check_same_videos(
-    videos: Collection[str], others: Collection[str], source: object, other_source: object
-) -> None:
-    """Refuse two sets of videos that differ."""
-    check_all_in(videos, set(others), source, other_source)
-    check_all_in(others, set(videos), other_source, source)

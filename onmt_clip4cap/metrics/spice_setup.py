@@ -4,15 +4,10 @@ import logging
 import shutil
 import subprocess
 from contextlib import closing
-from http.client import HTTPException
 from math import isclose
 from pathlib import Path
-from tempfile import TemporaryFile
-from urllib.request import urlopen
-from zipfile import BadZipFile, ZipFile
 
 from filelock import FileLock
-from tqdm import tqdm
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.comparison import Captions, Comparison
@@ -28,7 +23,6 @@ from onmt_clip4cap.storage import PathLike
 
 logger = logging.getLogger(__name__)
 
-STANFORD_URL = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
 MAVEN_ARTIFACTS = (
     "edu.stanford.nlp:stanford-corenlp:3.6.0",
     "edu.stanford.nlp:stanford-corenlp:3.6.0:jar:models",
@@ -37,14 +31,13 @@ MAVEN_ARTIFACTS = (
 )
 _MAVEN_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy"
 _MAVEN_SECONDS = 3600
-_SILENCE_SECONDS = 60
 
 
 def set_up_spice(source: PathLike | None = None) -> Path:
     """Put SPICE's jars in the user's cache, unless working ones are there, and give their folder.
 
-    They come from the folder ``source`` if it is given, else through Maven if it is installed,
-    else from Stanford's site. They are kept only once SPICE has given a known score with them.
+    They come from the folder ``source`` if it is given, and else through Maven. They are kept
+    only once SPICE has given a known score with them.
     """
     needs_nashorn = java_version("SPICE") >= FIRST_JAVA_WITHOUT_NASHORN
     jars, trial = spice_folder() / "jars", spice_folder() / "trial"
@@ -71,14 +64,11 @@ def _fetch(source: PathLike | None, jars: Path, needs_nashorn: bool) -> None:
     elif shutil.which("mvn"):
         for artifact in MAVEN_ARTIFACTS:
             _copy_with_maven(artifact, jars)
-    elif needs_nashorn:
-        raise InputError(
-            f"from Java {FIRST_JAVA_WITHOUT_NASHORN} on, SPICE needs a JavaScript engine that "
-            "Stanford's site does not have; install Maven (on Debian: apt install maven), "
-            "use an older Java, or name a folder of jars with --from"
-        )
     else:
-        _download_from_stanford(jars)
+        raise InputError(
+            "SPICE's jars come through Maven; install it (on Debian: apt install maven), "
+            "or name a folder of jars with --from"
+        )
 
 
 def _copy_from_folder(source: Path, jars: Path, needs_nashorn: bool) -> None:
@@ -101,25 +91,6 @@ def _copy_with_maven(artifact: str, jars: Path) -> None:
         raise InputError(
             f"Maven could not fetch {artifact} ({said.splitlines()[0]}); "
             "without a network, name a folder of jars with --from"
-        ) from None
-
-
-def _download_from_stanford(jars: Path) -> None:
-    logger.info("Downloading %s", STANFORD_URL)
-    try:
-        with TemporaryFile(dir=jars) as download:
-            with (
-                urlopen(STANFORD_URL, timeout=_SILENCE_SECONDS) as response,
-                tqdm.wrapattr(response, "read", total=response.length, disable=None) as stream,
-            ):
-                shutil.copyfileobj(stream, download)
-            with ZipFile(download) as archive:
-                for name in CORENLP_JARS:
-                    (jars / name).write_bytes(archive.read(f"{Path(STANFORD_URL).stem}/{name}"))
-    except (OSError, HTTPException, BadZipFile, KeyError) as error:
-        raise InputError(
-            f"could not get CoreNLP from {STANFORD_URL} ({error}); "
-            "install Maven, or name a folder of jars with --from"
         ) from None
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
+from onmt_clip4cap.corpora.tables import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.abbreviations import BEFORE_NUMBER, FINAL, LEADING, SENTENCE_STARTS
 from onmt_clip4cap.storage.text import one_line

@@ -1,20 +1,17 @@
 """Giving a trained model the words of new data."""
 
 import unicodedata
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import torch
-from onmt.models import NMTModel
 from torch import Tensor
 
-from onmt_clip4cap.model.building import build_model
 from onmt_clip4cap.model.vocabulary import Vocabulary, words
 
-# The ends of the names of those weights, ours and stock ones, that have a row a token.
+# The weights, ours and stock ones, that have a row a token.
 _BY_TOKEN = {
     "model": ("decoder.word_lut.weight", "decoder.embeddings.make_embedding.emb_luts.0.weight"),
     "generator": ("weight", "bias", "0.weight", "0.bias"),
@@ -56,17 +53,13 @@ def _letters_of(texts: Sequence[str], pieces: Vocabulary, is_uncased: bool) -> l
     return [prefix + letter for letter in letters for prefix in ("", "##")]
 
 
-def build_grown(opt: Namespace, fields: dict[str, Any], checkpoint: Mapping[str, Any]) -> NMTModel:
-    """Build a checkpoint's model for a vocabulary that may have grown."""
-    n_tokens = len(Vocabulary(fields).tokens)
-    grown = {
-        part: {
-            name: _with_rows(x, n_tokens) if name in names else x
-            for name, x in checkpoint[part].items()
-        }
+def grown(checkpoint: Mapping[str, Any], n_tokens: int) -> dict[str, Any]:
+    """Return a checkpoint's weights, if any, for a vocabulary that may have grown."""
+    return {
+        part: {k: _with_rows(x, n_tokens) if k in names else x for k, x in checkpoint[part].items()}
         for part, names in _BY_TOKEN.items()
+        if checkpoint
     }
-    return build_model(opt, fields, grown)
 
 
 def _with_rows(weights: Tensor, n_rows: int) -> Tensor:

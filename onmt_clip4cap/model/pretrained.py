@@ -10,10 +10,10 @@ from onmt.models import NMTModel
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.model.hub import model_file
 from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.storage.hub import model_file
 from onmt_clip4cap.storage.text import read_names
-from onmt_clip4cap.torch_files import load_torch_file
+from onmt_clip4cap.storage.torch_files import load_torch_file
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from torchtext.data import Field
 from torchtext.vocab import Vocab
 
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.model.hub import compiled, model_file
+from onmt_clip4cap.storage.hub import compiled, model_file
 from onmt_clip4cap.storage.text import read_names
 
 BERT_SPECIALS = {

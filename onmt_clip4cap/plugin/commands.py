@@ -9,7 +9,7 @@ from onmt_clip4cap.errors import InputError, host_checks, listed, reported_by
 from onmt_clip4cap.plugin.patching import around
 from onmt_clip4cap.plugin.repairs import careful_torch
 from onmt_clip4cap.storage.outputs import check_output
-from onmt_clip4cap.unset_options import given_options
+from onmt_clip4cap.training.given_options import given_options
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _preprocess(stock: Callable, opt: Namespace) -> None:
 def _train(stock: Callable, opt: Namespace) -> None:
     from onmt.inputters.vec_dataset import VecSeqField
 
-    from onmt_clip4cap.processes import Process
+    from onmt_clip4cap.compute.processes import Process
     from onmt_clip4cap.training.launching import launch, start_logging
     from onmt_clip4cap.training.shards import load_fields
 
@@ -107,7 +107,7 @@ def _train(stock: Callable, opt: Namespace) -> None:
 def _translate(stock: Callable, opt: Namespace) -> None:
     from onmt.utils.logging import init_logger
 
-    from onmt_clip4cap.decoding.file_translator import translate
+    from onmt_clip4cap.decoding.translator import translate
 
     inputs = [*opt.models, opt.src, opt.tgt, opt.config, opt.phrase_table]
     for output in filter(None, [opt.output, opt.log_file]):

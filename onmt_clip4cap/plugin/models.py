@@ -57,10 +57,10 @@ def apply() -> None:
         out_file: Any = None,
     ) -> Any:
         """Open the output, which empties it, only once the models have loaded."""
-        from onmt_clip4cap.decoding.file_translator import FileTranslator
+        from onmt_clip4cap.decoding.translator import CaptionTranslator
 
         if opt.data_type == "vec":
-            translator = FileTranslator.load(opt, report_score=report_score, logger=logger)
+            translator = CaptionTranslator.load(opt, report_score=report_score, logger=logger)
         else:
             translator = stock(opt, report_score, logger, io.StringIO())
             if isinstance(translator.fields["src"], VecSeqField):

@@ -38,7 +38,7 @@ def importing_host() -> Iterator[None]:
 def apply() -> None:
     from onmt.models import model_saver
 
-    from onmt_clip4cap.host_pickles import allow_host_classes
+    from onmt_clip4cap.storage.host_pickles import allow_host_classes
 
     allow_host_classes()
     _sum_greedy_scores()
@@ -49,7 +49,7 @@ def apply() -> None:
 
 def careful_torch() -> SimpleNamespace:
     """Stand in for ``torch`` in a module that only loads and saves: safely, and aside."""
-    from onmt_clip4cap.torch_files import load_torch_file, save_torch_file
+    from onmt_clip4cap.storage.torch_files import load_torch_file, save_torch_file
 
     return SimpleNamespace(load=load_torch_file, save=save_torch_file)
 

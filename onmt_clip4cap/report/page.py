@@ -10,11 +10,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from onmt_clip4cap.corpora import msrvtt_ids, msvd
-from onmt_clip4cap.corpora.annotations import read_annotations
+from onmt_clip4cap.corpora.annotations import by_own_ids
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.extractors.video_files import find_videos
-from onmt_clip4cap.report.results import describe, read_systems
+from onmt_clip4cap.extractors.video.files import find_videos
+from onmt_clip4cap.report.results import describe, name_systems
 from onmt_clip4cap.report.strips import Strips, make_strips
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
@@ -49,7 +48,7 @@ def write_report(
         The videos that could not be decoded, each with the reason. The page has their captions.
     """
     check_output(output, [*hypotheses, references, videos], ["html"])
-    systems = read_systems(hypotheses, references, videos, names, partial)
+    systems = name_systems(hypotheses, references, videos, names, partial)
     found = _video_files(systems.references, video_dir, references) if video_dir else {}
     with written_aside(output) as stream:
         content = describe(systems, metrics)
@@ -61,14 +60,9 @@ def write_report(
 
 
 def _video_files(ids: Collection[str], folder: PathLike, references: PathLike) -> dict[str, Path]:
-    """Find these videos' files, under either of the names that MSR-VTT and MSVD have for them."""
+    """Find these videos' files, and name those that the folder lacks."""
     paths = find_videos([folder])
-    is_msrvtt = msrvtt_ids.is_msrvtt(ids) or read_annotations(references).is_msrvtt
-    other_ids = msrvtt_ids.other_ids(ids) if is_msrvtt else {}
-    if not any(video in paths for video in ids):
-        other_ids |= msvd.other_ids(paths, [Path(references), Path(folder)])
-    named = {video: paths.get(video) or paths.get(other_ids.get(video, "")) for video in ids}
-    found = {video: path for video, path in named.items() if path}
+    found = by_own_ids(paths, ids, references, folder)
     if not found:
         raise InputError(
             f"{folder} holds none of the scored videos ({listed(ids, limit=3)}); "

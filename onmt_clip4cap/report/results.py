@@ -7,13 +7,13 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from onmt_clip4cap.corpora.hypotheses import read_hypotheses
-from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.hypotheses import read_systems
+from onmt_clip4cap.corpora.references import references_to_score
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.metrics.bootstrap import N_RESAMPLES, Bootstrap
 from onmt_clip4cap.metrics.names import METRIC_KEYS, checked_metrics, printed_name
-from onmt_clip4cap.metrics.score_files import default_metrics, references_to_score
-from onmt_clip4cap.metrics.scoring import Scorer, check_same_videos
+from onmt_clip4cap.metrics.score_files import default_metrics
+from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.storage import PathLike
 
 MAX_SYSTEMS = 100  # every pair is compared
@@ -28,7 +28,7 @@ class Systems:
     references: dict[str, list[str]]
 
 
-def read_systems(
+def name_systems(
     hypotheses: Sequence[PathLike],
     references: PathLike,
     videos: PathLike | None,
@@ -43,11 +43,8 @@ def read_systems(
         raise InputError(f"there are {len(hypotheses)} files but {len(names)} --names")
     if repeated := {name for name in names if names.count(name) > 1}:
         raise InputError(f"more than one system is {listed(repeated)}; tell them apart by --names")
-    ids = None if videos is None else read_video_ids(videos)
-    systems = [read_hypotheses(path, ids) for path in hypotheses]
-    for path, captions in zip(hypotheses, systems, strict=True):
-        check_same_videos(captions, systems[0], path, hypotheses[0])
-    known = references_to_score(systems[0], hypotheses[0], references, bool(videos or partial))
+    systems = read_systems(hypotheses, videos)
+    known, _ = references_to_score(systems[0], hypotheses[0], references, bool(videos or partial))
     texts = [*known.values(), *(captions.values() for captions in systems)]
     if sum(len(text) + 20 for group in texts for text in group) > MAX_CHARACTERS:
         raise InputError(

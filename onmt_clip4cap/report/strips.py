@@ -12,10 +12,10 @@ from PIL import Image
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.programs import VideoError
-from onmt_clip4cap.extractors.read_ahead import decode_ahead
 from onmt_clip4cap.extractors.settings import Framing, Sampling
+from onmt_clip4cap.extractors.video.frames import FrameReader
+from onmt_clip4cap.extractors.video.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.video.workers import VideoError
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ class Strips:
 def make_strips(files: Mapping[str, Path], max_bytes: int = MAX_BYTES) -> Strips:
     """Picture these videos, more coarsely if that is what it takes to stay within ``max_bytes``."""
     strips = Strips()
-    decoder = Decoder(Sampling(2, N_FRAMES), Framing(FRAME_SIDE, FRAME_SIDE, "longest"))
-    decoded = zip(files, decode_ahead(files.values(), decoder), strict=True)
+    reader = FrameReader(Sampling(2, N_FRAMES), Framing(FRAME_SIDE, FRAME_SIDE, "longest"))
+    decoded = zip(files, decode_ahead(files.values(), reader), strict=True)
     with logging_redirect_tqdm():
         for video, (_, frames) in tqdm(decoded, total=len(files), unit="video", disable=None):
             try:

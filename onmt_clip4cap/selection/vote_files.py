@@ -6,14 +6,12 @@ from collections.abc import Iterable, Sequence
 from onmt_clip4cap.corpora.hypotheses import (
     WRITTEN_FORMATS,
     names_its_videos,
-    read_hypotheses,
+    read_systems,
     write_hypotheses,
 )
-from onmt_clip4cap.corpora.ids import IntegerId
-from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.ids import IntegerId, check_all_in
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.names import VOTING_METRICS, printed_name
-from onmt_clip4cap.metrics.scoring import check_all_in, check_same_videos
 from onmt_clip4cap.selection.voting import Vote, vote
 from onmt_clip4cap.selection.weak_models import Shortlist
 from onmt_clip4cap.storage import PathLike
@@ -43,12 +41,8 @@ def vote_files(
         For each video in ``explain``, a table of its candidates and their scores.
     """
     is_text = check_output(output, [*hypotheses, videos], WRITTEN_FORMATS) == "text"
-    ids = None if videos is None else read_video_ids(videos)
-    if ids is None and is_text:
-        ids = _line_numbers(hypotheses, output)
-    systems = [read_hypotheses(path, ids) for path in hypotheses]
-    for path, system in zip(hypotheses, systems, strict=True):
-        check_same_videos(system, systems[0], path, hypotheses[0])
+    lacks_ids = videos is None and is_text
+    systems = read_systems(hypotheses, _line_numbers(hypotheses, output) if lacks_ids else videos)
     explain = list(map(composed, explain))
     check_all_in(explain, systems[0], "--explain", hypotheses[0])
     result = vote(systems, metrics)

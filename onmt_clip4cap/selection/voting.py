@@ -8,11 +8,11 @@ from functools import cache, cached_property
 import numpy as np
 from tqdm import tqdm
 
+from onmt_clip4cap.corpora.ids import check_same_videos
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.metrics.comparison import Captions, Comparison
 from onmt_clip4cap.metrics.names import METRIC_KEYS, VOTING_METRICS
 from onmt_clip4cap.metrics.ngrams import Floats, Integers
-from onmt_clip4cap.metrics.scoring import check_same_videos
 from onmt_clip4cap.metrics.suite import MetricSuite
 from onmt_clip4cap.metrics.tokenizer import tokenize
 

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import secrets
-import stat
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -31,23 +31,20 @@ def written_aside(path: PathLike, synced: bool = False) -> Iterator[BinaryIO]:
         return
     target = resolved(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.partial")
     try:
-        nameless = _open_nameless(target.parent)
-        with nameless or partial.open("xb") as stream:
+        with partial.open("xb") as stream:
             with suppress(FileNotFoundError, PermissionError):  # FAT and SMB have no modes
-                os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
+                shutil.copymode(target, partial)
             yield stream
-            stream.flush()
             if synced:
+                stream.flush()
                 os.fsync(stream.fileno())
-            is_in_place = nameless and _link(stream, target)
-            if nameless and not is_in_place:  # a link cannot replace a file
-                _link(stream, partial)
-        if not is_in_place:
-            partial.replace(target)
+        partial.replace(target)
         if synced:
-            _sync_folder(target.parent)
+            with suppress(OSError), ExitStack() as stack:  # some network file systems cannot
+                stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+                os.fsync(folder)
     except OSError as error:
         if error.errno is None and str(error).endswith(" written"):  # numpy's "9 requested and 4"
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
@@ -56,6 +53,12 @@ def written_aside(path: PathLike, synced: bool = False) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path, names: str = "*") -> None:
+    """Remove what killed writers of these names have left. No other may be writing them."""
+    for partial in folder.glob(f".{names}.partial"):
+        partial.unlink()
 
 
 def resolved(path: PathLike) -> Path:
@@ -71,35 +74,6 @@ def is_stream(path: Path) -> bool:
 def _descriptor(path: Path) -> int | None:
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", str(path))
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # some network file systems cannot
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _open_nameless(folder: Path) -> BinaryIO | None:
-    """Open a file that vanishes with a killed process. Only Linux has them, and not on NFS."""
-    try:
-        return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-    except (AttributeError, OSError):
-        return None
-
-
-def _link(nameless: BinaryIO, path: Path) -> bool:
-    """Give a file its name, unless that is taken."""
-    try:
-        # Any src_dir_fd makes Python call linkat, which follows the link in /proc.
-        os.link(f"/proc/self/fd/{nameless.fileno()}", path, src_dir_fd=nameless.fileno())
-    except FileExistsError:
-        return False
-    except OSError as error:
-        raise OSError(error.errno, error.strerror) from error  # without the name in /proc
-    return True
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -17,7 +17,7 @@ from onmt_clip4cap.training.shards import Corpus
 
 
 @dataclass(frozen=True)
-class Batch:
+class CaptionBatch:
     """Videos, longest first, each followed by one or more of its captions. Nothing is padded."""
 
     features: Tensor  # (n_frames, dim)
@@ -28,7 +28,9 @@ class Batch:
     tokens_per_caption: Tensor
     videos: np.ndarray  # their numbers in the corpus
 
-    def with_captions(self, target_ids: Sequence[Sequence[list[int]]], start_id: int) -> "Batch":
+    def with_captions(
+        self, target_ids: Sequence[Sequence[list[int]]], start_id: int
+    ) -> "CaptionBatch":
         """Give each video other captions."""
         captions, device = list(chain.from_iterable(target_ids)), self.features.device
         return replace(
@@ -82,7 +84,7 @@ class Examples:
         """Return frames from all over the corpus, on the CPU."""
         return self._features[thin_evenly(len(self._features), limit)].cpu()
 
-    def batch(self, captions: np.ndarray, captions_per_video: int = 1) -> Batch:
+    def batch(self, captions: np.ndarray, captions_per_video: int = 1) -> CaptionBatch:
         """Gather captions by number. Neighbours from one video share a copy of its frames."""
         n_frames = self.frames_per_video[self.video_of_caption[captions]]
         captions = captions[np.argsort(-n_frames, kind="stable")]
@@ -91,7 +93,7 @@ class Examples:
         n_frames, n_tokens = self.frames_per_video[videos], self.tokens_per_caption[captions]
         frames = torch.from_numpy(_ranges(self._first_frames[videos], n_frames))
         tokens = _ranges(self._first_tokens[captions], n_tokens)
-        return Batch(
+        return CaptionBatch(
             self._features.index_select(0, frames.to(self._features.device)).to(self.device),
             torch.from_numpy(self._token_ids[tokens]).to(self.device),
             torch.from_numpy(self._token_ids[tokens + 1]).to(self.device),

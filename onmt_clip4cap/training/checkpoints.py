@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +13,62 @@ from onmt.models import NMTModel
 from torch import Tensor
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.feature_lists import check_same_origin
-from onmt_clip4cap.features import Manifest
-from onmt_clip4cap.host_pickles import allow_host_classes
 from onmt_clip4cap.metrics.cider import WordWeights
 from onmt_clip4cap.model.building import checkpoint_weights
-from onmt_clip4cap.storage import PathLike
+from onmt_clip4cap.storage import PathLike, check_format_version
+from onmt_clip4cap.storage.host_pickles import allow_host_classes
+from onmt_clip4cap.storage.manifests import Manifest, check_same_origin
 from onmt_clip4cap.storage.outputs import CHECKPOINT, check_output
-from onmt_clip4cap.storage.versions import check_format_version
-from onmt_clip4cap.torch_files import load_torch_file
-from onmt_clip4cap.training.model_size import check_model_size
+from onmt_clip4cap.storage.torch_files import load_torch_file
 
 FORMAT_VERSION = 1
 Checkpoint = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a checkpoint was trained on, and by which run: its ``clip4cap`` entry."""
+
+    manifest: Manifest | None  # how the features were made, if that is known
+    word_weights: WordWeights | None  # CIDEr's, from the training captions
+    trained_videos: np.ndarray  # the digests of their features
+    run: Mapping[str, Any]  # its ``id`` and, as far as recorded, its data and start
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Provenance":
+        entry = checkpoint.get("clip4cap", {})
+        if words := entry.get("word_weights"):
+            hashes = [x.numpy().view(np.uint64) for x in words["hashes"]]
+            words = WordWeights(
+                hashes, [x.numpy() for x in words["frequencies"]], words["n_videos"]
+            )
+        videos = entry.get("trained_videos", torch.zeros(0, dtype=torch.int64)).numpy()
+        # Without a record, these options tell runs apart, since resuming never changes them.
+        names = "seed encoder_type enc_layers dec_layers dec_rnn_size vocab_size learning_rate"
+        options = [getattr(checkpoint.get("opt"), name, None) for name in names.split()]
+        manifest = Manifest.from_dict(entry["features"]) if entry.get("features") else None
+        return cls(manifest, words, videos, entry.get("run") or {"id": str(options)})
+
+    def to_dict(self) -> dict[str, Any]:
+        words = self.word_weights and {
+            "hashes": [torch.from_numpy(x.view(np.int64)) for x in self.word_weights.hashes],
+            "frequencies": [torch.from_numpy(x).int() for x in self.word_weights.frequencies],
+            "n_videos": self.word_weights.n_videos,
+        }
+        return {
+            "format_version": FORMAT_VERSION,
+            "features": self.manifest and self.manifest.to_dict(),
+            "word_weights": words,
+            "trained_videos": torch.from_numpy(self.trained_videos),
+            "run": dict(self.run),
+        }
 
 
 def make_checkpoint(
     model: NMTModel,
     fields: dict[str, Any],
     opt: Namespace,
-    provenance: dict[str, Any],
+    provenance: Provenance,
     optimizer_state: dict[str, Any],
 ) -> Checkpoint:
     weights = model.state_dict()
@@ -41,23 +78,7 @@ def make_checkpoint(
         "vocab": fields,
         "opt": opt,
         "optim": optimizer_state,
-        "clip4cap": provenance,
-    }
-
-
-def make_provenance(
-    manifest: Manifest | None,
-    word_weights: WordWeights | None,
-    trained_videos: np.ndarray,
-    run: Mapping[str, Any],
-) -> dict[str, Any]:
-    """Return a checkpoint's ``clip4cap`` entry, which the functions below read."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "features": manifest and manifest.to_dict(),
-        "word_weights": word_weights and _as_tensors(word_weights),
-        "trained_videos": torch.from_numpy(trained_videos),
-        "run": dict(run),
+        "clip4cap": provenance.to_dict(),
     }
 
 
@@ -70,7 +91,6 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
             check_format_version(path, version, FORMAT_VERSION)
     if not isinstance(checkpoint, dict) or {"model", "generator", "vocab", "opt"} - set(checkpoint):
         raise InputError(f"{path} is not a checkpoint from onmt_train")
-    check_model_size(checkpoint["opt"], checkpoint["vocab"], checkpoint_weights(checkpoint), path)
     if name := first_not_finite(checkpoint_weights(checkpoint)):
         raise InputError(f"{path} holds NaN or infinite weights in {name}")
     return checkpoint
@@ -98,49 +118,9 @@ def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
     return next((name for name, x in weights.items() if not x.float().sum().isfinite()), None)
 
 
-def trained_on(checkpoint: Checkpoint) -> Manifest | None:
-    """Return how the features that trained a checkpoint were made, if that is known."""
-    content = checkpoint.get("clip4cap", {}).get("features")
-    return content and Manifest.from_dict(content)
-
-
-def trained_videos_of(checkpoint: Checkpoint) -> np.ndarray:
-    """Return the digests of all videos that are known to have trained a checkpoint."""
-    none = torch.zeros(0, dtype=torch.int64)
-    return checkpoint.get("clip4cap", {}).get("trained_videos", none).numpy()
-
-
-def run_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Return the ``id`` of a checkpoint's run and, as far as recorded, what the run was given."""
-    if recorded := checkpoint.get("clip4cap", {}).get("run"):
-        return recorded
-    # Without a record, these options tell runs apart, since resuming never changes them.
-    names = "seed", "encoder_type", "enc_layers", "dec_layers", "dec_rnn_size", "learning_rate"
-    options = [vars(checkpoint["opt"]).get(name) for name in names]
-    return {"id": f"{options} {len(target_tokens(checkpoint['vocab']))}"}
-
-
 def steps_done(checkpoint: Checkpoint) -> int:
     """Return how many steps a checkpoint's optimizer has taken; 0 if it has none."""
     return (checkpoint.get("optim") or {}).get("training_step", 1) - 1
-
-
-def word_weights_of(checkpoint: Checkpoint) -> WordWeights | None:
-    """Return CIDEr's word weights from a checkpoint's training captions, if it has them."""
-    content = checkpoint.get("clip4cap", {}).get("word_weights")
-    return content and WordWeights(
-        [x.numpy().view(np.uint64) for x in content["hashes"]],
-        [x.numpy() for x in content["frequencies"]],
-        content["n_videos"],
-    )
-
-
-def _as_tensors(weights: WordWeights) -> dict[str, Any]:
-    return {
-        "hashes": [torch.from_numpy(x.view(np.int64)) for x in weights.hashes],
-        "frequencies": [torch.from_numpy(x).int() for x in weights.frequencies],
-        "n_videos": weights.n_videos,
-    }
 
 
 def target_tokens(fields: dict[str, Any]) -> list[str]:
@@ -152,7 +132,7 @@ def average_checkpoints(paths: Sequence[PathLike], fp32: bool = False) -> Checkp
     first = load_checkpoint(paths[0])
     # New tensors: adding in place would count tied weights twice.
     totals = {name: x.to(torch.float64, copy=True) for name, x in checkpoint_weights(first).items()}
-    trained_videos = trained_videos_of(first)
+    ours = Provenance.of(first)
     for path in paths[1:]:
         other = load_checkpoint(path)
         weights = checkpoint_weights(other)
@@ -162,15 +142,14 @@ def average_checkpoints(paths: Sequence[PathLike], fp32: bool = False) -> Checkp
                 raise InputError(f"{name} is {shapes[0]} in {paths[0]} but {shapes[1]} in {path}")
         if target_tokens(other["vocab"]) != target_tokens(first["vocab"]):
             raise InputError(f"{paths[0]} and {path} have different vocabularies")
-        check_same_origin(trained_on(first), paths[0], trained_on(other), path)
+        theirs = Provenance.of(other)
+        check_same_origin(ours.manifest, paths[0], theirs.manifest, path)
         for name, total in totals.items():
             total += weights[name]
-        trained_videos = np.union1d(trained_videos, trained_videos_of(other))
-    if "clip4cap" in first:
-        first["clip4cap"]["trained_videos"] = torch.from_numpy(trained_videos)
+        ours = replace(ours, trained_videos=np.union1d(ours.trained_videos, theirs.trained_videos))
     for part, prefix in [("model", ""), ("generator", "generator.")]:
         first[part] = {
             name: (totals[prefix + name] / len(paths)).to(torch.float32 if fp32 else x.dtype)
             for name, x in first[part].items()
         }
-    return first | {"optim": None}
+    return first | {"optim": None, "clip4cap": first.get("clip4cap", {}) | ours.to_dict()}

@@ -3,11 +3,12 @@
 import logging
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import replace
 
 from onmt_clip4cap.model.building import build_model, is_clip4cap
 from onmt_clip4cap.model.vocabulary import Vocabulary
 from onmt_clip4cap.training.batches import Examples
-from onmt_clip4cap.training.checkpoints import make_checkpoint, target_tokens
+from onmt_clip4cap.training.checkpoints import Provenance, make_checkpoint, target_tokens
 from onmt_clip4cap.training.data import Data
 from onmt_clip4cap.training.new_words import introduce_new_words
 from onmt_clip4cap.training.origin import Origin
@@ -33,7 +34,9 @@ def begin_from_weights(trainer: Trainer, origin: Origin, data: Data) -> None:
 
     old_opt = Namespace(**vars(opt) | {"vocab_size": n_old})
     old_model = build_model(old_opt, start["vocab"], start).to(trainer.device).eval()
-    provenance = saver.provenance | start.get("clip4cap", {}) | {"run": saver.provenance["run"]}
+    provenance = replace(
+        Provenance.of(start), manifest=saver.provenance.manifest, run=saver.provenance.run
+    )
     best = old_model, start["vocab"], old_opt, provenance
     scores = validator.scores(old_model, start["vocab"])
     log_scores(scores, step=0)

@@ -9,7 +9,7 @@ from typing import Any
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.storage.runs import Start, check_same_run
 from onmt_clip4cap.training import options
-from onmt_clip4cap.training.checkpoints import Checkpoint, load_checkpoint, run_of, steps_done
+from onmt_clip4cap.training.checkpoints import Checkpoint, Provenance, load_checkpoint, steps_done
 from onmt_clip4cap.training.data import Data
 from onmt_clip4cap.training.origin import Origin, was_trained_on
 from onmt_clip4cap.training.run_files import RunFiles, last_scores
@@ -21,6 +21,7 @@ class Found:
 
     latest: Checkpoint = field(default_factory=dict)
     best_scores: Mapping[str, float] = field(default_factory=dict)
+    is_given_up: bool = False  # the files are another run's, and ``-overwrite`` lets them go
 
 
 def identity_of(opt: Namespace, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,8 +41,8 @@ def run_id(opt: Namespace, inputs: Mapping[str, Any]) -> str:
 
 def find_own_work(
     files: RunFiles, opt: Namespace, inputs: Mapping[str, Any], origin: Origin, data: Data
-) -> Found | None:
-    """Return what this same run has saved, or None if ``-overwrite`` gives up another run's files.
+) -> Found:
+    """Return what this same run has saved, and refuse another run's files.
 
     A run may also go on from its latest checkpoint with other options, which replaces nothing.
     """
@@ -61,7 +62,7 @@ def find_own_work(
             return found
     except InputError:
         if opt.overwrite and not holds_start:
-            return None
+            return Found(is_given_up=True)
         raise
     return Found(best_scores=found.best_scores)
 
@@ -69,16 +70,16 @@ def find_own_work(
 def _goes_on_from(found: Found, origin: Origin, inputs: Mapping[str, Any]) -> bool:
     if origin.start is not Start.RESUMED or origin.steps_done != steps_done(found.latest):
         return False
-    run, validation = run_of(found.latest), inputs["validation data"]
+    run, validation = Provenance.of(found.latest).run, inputs["validation data"]
     can_judge_best = not found.best_scores or run.get("validation data", validation) == validation
-    return run["id"] == run_of(origin.checkpoint)["id"] and can_judge_best
+    return run["id"] == Provenance.of(origin.checkpoint).run["id"] and can_judge_best
 
 
 def _check_is_same(latest: Checkpoint, files: RunFiles, wanted: dict[str, Any], data: Data) -> None:
     remedy = "choose another -save_model, or delete it with -overwrite"
     if not latest.get("optim") or latest["opt"].model_type != "vec":
         raise InputError(f"{files.all()[-1]} is in this run's way; {remedy}")
-    recorded = {key: value for key, value in run_of(latest).items() if value is not None}
+    recorded = {key: value for key, value in Provenance.of(latest).run.items() if value is not None}
     if not was_trained_on(latest, data):
         recorded.setdefault("training data", "other than these")
     found = identity_of(latest["opt"], recorded)

@@ -9,10 +9,10 @@ import torch
 from onmt.utils.logging import init_logger
 from torch import multiprocessing
 
+from onmt_clip4cap.compute.devices import choose_device
+from onmt_clip4cap.compute.processes import Process, process_group
 from onmt_clip4cap.compute.signals import StopRequests, obey
-from onmt_clip4cap.devices import choose_device
 from onmt_clip4cap.errors import InputError, reported_by
-from onmt_clip4cap.processes import Process, process_group
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.training.options import Options, checked, stock_defaults

@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.model.decoder import History, Memory
 from onmt_clip4cap.model.packing import Packing
-from onmt_clip4cap.training.batches import Batch
+from onmt_clip4cap.training.batches import CaptionBatch
 
 
 class CrossEntropy(torch.autograd.Function):
@@ -73,21 +73,21 @@ class Clip4CapLoss(Loss):
         self.model = model
         self.label_smoothing, self.temperature = label_smoothing, temperature
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: CaptionBatch) -> tuple[Tensor, Tensor]:
         losses, is_correct = self._token_losses(batch, self._remember(batch))
         return losses.sum(), is_correct.sum()
 
-    def _remember(self, batch: Batch) -> Memory:
+    def _remember(self, batch: CaptionBatch) -> Memory:
         n_frames = batch.frames_per_video
         by_video = Packing(n_frames, batch.features.device, int(n_frames.max()), rounds=True)
         frames = self.model.encoder.encode(by_video.with_spares(batch.features), by_video)
         return self.model.decoder.remember(frames, by_video)
 
-    def states(self, batch: Batch) -> Tensor:
+    def states(self, batch: CaptionBatch) -> Tensor:
         """Return the decoder's ``(n_tokens, width)`` output before each of the batch's targets."""
         return self._decode(batch, self._remember(batch))[0][: len(batch.target_ids)]
 
-    def _decode(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+    def _decode(self, batch: CaptionBatch, memory: Memory) -> tuple[Tensor, Tensor]:
         """Return the states and their targets, with the spare rows that round their number."""
         device = batch.features.device
         by_caption = Packing(batch.tokens_per_caption, device, shares_rows=True, rounds=True)
@@ -96,7 +96,7 @@ class Clip4CapLoss(Loss):
         states, _ = self.model.decoder.decode(input_ids, by_caption, by_video, memory, History())
         return states, target_ids
 
-    def _token_losses(self, batch: Batch, memory: Memory) -> tuple[Tensor, Tensor]:
+    def _token_losses(self, batch: CaptionBatch, memory: Memory) -> tuple[Tensor, Tensor]:
         states, target_ids = self._decode(batch, memory)
         losses, is_correct = CrossEntropy.apply(
             self._logits(states), target_ids, self.label_smoothing
@@ -119,7 +119,7 @@ class StockLoss(Loss):
         self.train_loss = build_loss_compute(model, field, opt)
         self.valid_loss = build_loss_compute(model, field, opt, train=False)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: CaptionBatch) -> tuple[Tensor, Tensor]:
         device = batch.features.device
         compute = self.train_loss if self.training else self.valid_loss
         src = Packing(batch.frames_per_video, device).unpack(batch.features)

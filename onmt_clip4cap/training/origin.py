@@ -11,20 +11,18 @@ import numpy as np
 from onmt.utils.parse import ArgumentParser
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.feature_lists import check_same_origin
 from onmt_clip4cap.model.building import checkpoint_weights
 from onmt_clip4cap.model.growth import grown_fields
 from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
 from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.storage.manifests import check_same_origin
 from onmt_clip4cap.storage.runs import Start
 from onmt_clip4cap.training.checkpoints import (
     Checkpoint,
+    Provenance,
     load_checkpoint,
-    run_of,
     steps_done,
     target_tokens,
-    trained_on,
-    word_weights_of,
 )
 from onmt_clip4cap.training.data import Data
 from onmt_clip4cap.training.options import Options
@@ -56,7 +54,7 @@ class Origin:
     def description(self) -> str | None:
         """Identify the weights that the run began with, unless its checkpoint does not say."""
         if self.start is Start.RESUMED:
-            return run_of(self.checkpoint).get("starting weights")
+            return Provenance.of(self.checkpoint).run.get("starting weights")
         if self.start is Start.FRESH:
             return f"from {Path(self.source).name}" if self.pretrained else "at random"
         digest = hashlib.sha256()
@@ -80,7 +78,7 @@ def find_origin(given: Options, data: Data) -> Origin:
     checkpoint = load_checkpoint(source)
     if checkpoint["opt"].model_type != "vec":
         raise InputError(f"{source} is a {checkpoint['opt'].model_type} model, not a captioner")
-    check_same_origin(trained_on(checkpoint), source, data.train.manifest, data.name)
+    check_same_origin(Provenance.of(checkpoint).manifest, source, data.train.manifest, data.name)
     turns_self_critical = given.get("scst") and not vars(checkpoint["opt"]).get("scst")
     if steps_done(checkpoint) and given.get("reset_optim") != "all" and not turns_self_critical:
         if was_trained_on(checkpoint, data):
@@ -92,9 +90,9 @@ def find_origin(given: Options, data: Data) -> Origin:
 
 def was_trained_on(checkpoint: Checkpoint, data: Data) -> bool:
     """Checkpoints of 0.2 and of stock OpenNMT-py tell only by their n-grams, or their words."""
-    if recorded := run_of(checkpoint).get("training data"):
+    if recorded := Provenance.of(checkpoint).run.get("training data"):
         return recorded == data.description
-    theirs, ours = word_weights_of(checkpoint), data.word_weights
+    theirs, ours = Provenance.of(checkpoint).word_weights, data.word_weights
     if theirs and ours:
         pairs = zip(theirs.hashes + theirs.frequencies, ours.hashes + ours.frequencies, strict=True)
         return theirs.n_videos == ours.n_videos and all(np.array_equal(*x) for x in pairs)

@@ -13,14 +13,15 @@ from typing import Any
 from filelock import FileLock
 from onmt.inputters import get_fields, inputter
 
-from onmt_clip4cap.corpora.corpus import MAX_CAPTION_CHARACTERS
+from onmt_clip4cap.corpora.lists import locate_features
+from onmt_clip4cap.corpora.tables import MAX_CAPTION_CHARACTERS
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.feature_lists import common_manifest, locate_features
-from onmt_clip4cap.features import read_features
+from onmt_clip4cap.features import common_manifest, read_features
 from onmt_clip4cap.model.vocabulary import Vocabulary, use_wordpieces, words
 from onmt_clip4cap.storage.text import read_lines, read_names
+from onmt_clip4cap.storage.torch_files import is_torch_file, torch_bytes
 from onmt_clip4cap.storage.writing import replace_files
-from onmt_clip4cap.torch_files import is_torch_file, torch_bytes
+from onmt_clip4cap.training.given_options import unset_options
 from onmt_clip4cap.training.shards import (
     checksum,
     load_fields,
@@ -28,7 +29,6 @@ from onmt_clip4cap.training.shards import (
     shard_name,
     shard_paths,
 )
-from onmt_clip4cap.unset_options import unset_options
 
 logger = logging.getLogger(__name__)
 

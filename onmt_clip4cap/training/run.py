@@ -4,32 +4,25 @@ import logging
 import secrets
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
-from onmt.models import NMTModel
 
-from onmt_clip4cap.devices import choose_dtype
+from onmt_clip4cap.compute.devices import choose_dtype
+from onmt_clip4cap.compute.processes import Process, check_same_step, gathered
+from onmt_clip4cap.corpora.references import references_of
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.model.building import build_model, is_clip4cap
-from onmt_clip4cap.model.growth import build_grown
+from onmt_clip4cap.model.growth import grown
 from onmt_clip4cap.model.vocabulary import Vocabulary
-from onmt_clip4cap.processes import Process
 from onmt_clip4cap.storage.runs import Start
+from onmt_clip4cap.storage.writing import resolved
 from onmt_clip4cap.training.batches import BatchPlan, Examples
-from onmt_clip4cap.training.checkpoints import (
-    make_provenance,
-    run_of,
-    steps_done,
-    trained_on,
-    trained_videos_of,
-)
+from onmt_clip4cap.training.checkpoints import Provenance, steps_done
 from onmt_clip4cap.training.data import Data, describe
 from onmt_clip4cap.training.fine_tuning import begin_from_weights
 from onmt_clip4cap.training.identity import Found, find_own_work, run_id
@@ -82,27 +75,46 @@ class Run:
 
 def train(given: Options, device: torch.device, process: Process) -> int:
     """Start or resume a run. Return the signal that cut it short, or 0."""
-    run, files = Run.of(given, device, process), RunFiles(given["save_model"])
     with ExitStack() as resources:
-        if process.is_main:
-            resources.enter_context(files.claimed())
-        if process.world_size > 1:
-            dist.barrier()
-        found = find_own_work(files, run.opt, run.inputs, run.origin, run.data)
-        run.opt.seed = _agree_on_seed(run.opt.seed, found or Found(), files, process)
-        validator = _build_validator(run, device)
-        if validator:
-            resources.enter_context(closing(validator))
-        trainer = _build_trainer(run, files, found or Found(), validator, process)
-        if process.is_main and found is None:
-            for path in files.all():
-                path.unlink()
-        if run.origin.start is Start.FROM_WEIGHTS and not steps_done((found or Found()).latest):
-            begin_from_weights(trainer, run.origin, run.data)
-        signal = trainer.train()
-        if not signal and validator and trainer.saver.best_scores:
-            _log_choice(trainer, validator.metric)
-        return signal
+        return _set_up(Run.of(given, device, process), process, resources).train()
+
+
+def _set_up(run: Run, process: Process, resources: ExitStack) -> Trainer:
+    opt, origin, files = run.opt, run.origin, RunFiles(run.opt.save_model)
+    if process.is_main:
+        resources.enter_context(files.claimed())
+    gathered(None)  # the others look only once the main process has the files
+    found = find_own_work(files, opt, run.inputs, origin, run.data)
+    check_same_step(steps_done(found.latest), files.best.parent)
+    if opt.seed < 0:
+        opt.seed = gathered(found.latest["opt"].seed if found.latest else secrets.randbits(31))[0]
+    if steps_done(found.latest):
+        origin = replace(origin, start=Start.RESUMED, checkpoint=found.latest)
+
+    device, validator = run.plan.examples.device, None
+    is_unsuited = opt.model_dtype == "fp16" and device.type == "cpu"  # as in stock OpenNMT-py
+    dtype = choose_dtype("fp32" if is_unsuited else opt.model_dtype, device)
+    if run.data.valid:
+        examples = Examples(run.data.valid, Vocabulary(origin.fields), opt, device)
+        validator = Validator(examples, run.references, opt, dtype)
+        resources.callback(validator.close)
+    loss, saver = _build_loss(run, origin), _build_saver(run, origin, files, found)
+    trainer = Trainer(opt, loss, replace(run.plan, seed=opt.seed), validator, saver, dtype, process)
+    _log_plan(run, trainer, origin.start)
+
+    if process.is_main and found.is_given_up:
+        for path in files.all():
+            path.unlink()
+    if origin.start is Start.FROM_WEIGHTS:
+        begin_from_weights(trainer, origin, run.data)
+    elif origin.start is Start.RESUMED:
+        state, validation = origin.checkpoint["optim"], run.inputs["validation data"]
+        if Provenance.of(origin.checkpoint).run.get("validation data", validation) != validation:
+            state = state | {"validations": []}
+        trainer.resume(state, with_moments=bool(found.latest) or opt.reset_optim != "states")
+        if found.latest and not files.step(origin.steps_done).exists():
+            trainer.save_if_due(origin.steps_done)  # a kill came after the best's file was saved
+    return trainer
 
 
 def _plan_batches(
@@ -128,7 +140,7 @@ def _plan_batches(
 
 
 def _trained_videos(data: Data, origin: Origin) -> np.ndarray:
-    return np.union1d(data.train.digests, trained_videos_of(origin.checkpoint))
+    return np.union1d(data.train.digests, Provenance.of(origin.checkpoint).trained_videos)
 
 
 def _check_validation_videos(opt: Namespace, data: Data, origin: Origin) -> None:
@@ -161,111 +173,51 @@ def _references(opt: Namespace, data: Data, origin: Origin) -> References:
     return {}
 
 
-def _agree_on_seed(seed: int, found: Found, files: RunFiles, process: Process) -> int:
-    if seed < 0:
-        seed = found.latest["opt"].seed if found.latest else secrets.randbits(31)
-    views: list[Any] = [(seed, steps_done(found.latest))] * process.world_size
-    if process.world_size > 1:
-        dist.all_gather_object(views, views[0])
-    if len({step for _, step in views}) > 1:
-        raise InputError(f"to resume, every machine must see the same {files.best.parent}")
-    return views[0][0]
-
-
-def _training_dtype(opt: Namespace, device: torch.device) -> torch.dtype:
-    if opt.model_dtype == "fp16" and device.type == "cpu":
-        return torch.float32  # as in stock OpenNMT-py
-    return choose_dtype(opt.model_dtype, device)
-
-
-def _build_validator(run: Run, device: torch.device) -> Validator | None:
-    if run.data.valid is None:
-        return None
-    examples = Examples(run.data.valid, Vocabulary(run.origin.fields), run.opt, device)
-    return Validator(examples, run.references, run.opt, _training_dtype(run.opt, device))
-
-
-def _build_model(run: Run, found: Found) -> NMTModel:
-    opt, origin = run.opt, run.origin
+def _build_loss(run: Run, origin: Origin) -> Loss:
+    opt = run.opt
     torch.manual_seed(opt.seed)
-    if steps_done(found.latest):
-        return build_model(opt, origin.fields, found.latest)
-    if origin.start is Start.FROM_WEIGHTS:
-        return build_grown(opt, origin.fields, origin.checkpoint)
-    model = build_model(opt, origin.fields, origin.checkpoint or None)
-    if origin.pretrained:
+    model = build_model(opt, origin.fields, grown(origin.checkpoint, opt.vocab_size))
+    if origin.start is Start.FRESH and origin.pretrained:
         origin.pretrained.load_into(model)
-    return model
-
-
-def _build_loss(run: Run, model: NMTModel) -> Loss:
-    if not run.opt.scst:
-        return build_loss(model, run.origin.fields, run.opt)
+    if not opt.scst:
+        return build_loss(model, origin.fields, opt)
     references = run.data.train.captions_by_video()
-    vocabulary = Vocabulary(run.origin.fields)
-    return SelfCriticalLoss(model, vocabulary, references, run.opt.captions_per_video)
+    return SelfCriticalLoss(model, Vocabulary(origin.fields), references, opt.captions_per_video)
 
 
-def _build_saver(run: Run, files: RunFiles, found: Found) -> Saver:
-    opt, data, origin = run.opt, run.data, run.origin
-    before = found.latest or (origin.checkpoint if origin.start is Start.RESUMED else None)
-    provenance = make_provenance(
-        data.train.manifest or trained_on(origin.checkpoint),
+def _build_saver(run: Run, origin: Origin, files: RunFiles, found: Found) -> Saver:
+    opt, data, is_resumed = run.opt, run.data, origin.start is Start.RESUMED
+    provenance = Provenance(
+        data.train.manifest or Provenance.of(origin.checkpoint).manifest,
         data.word_weights,
         _trained_videos(data, origin),
-        {"id": run_of(before)["id"] if before else run_id(opt, run.inputs), **run.inputs},
+        {
+            "id": Provenance.of(origin.checkpoint).run["id"]
+            if is_resumed
+            else run_id(opt, run.inputs)
+        }
+        | run.inputs,
     )
     # Steps that were saved to be kept stay, and so does the file that this command reads.
-    was_pruning = before and vars(before["opt"]).get("keep_checkpoint") == opt.keep_checkpoint
-    earlier = files.steps() if was_pruning else []
-    removable = [path for path in earlier if not (origin.source and path.samefile(origin.source))]
+    was_pruning = is_resumed and origin.options.get("keep_checkpoint") == opt.keep_checkpoint
+    earlier = files.steps() if was_pruning and not found.is_given_up else []
+    removable = [path for path in earlier if resolved(path) != resolved(origin.source)]
     return Saver(
         files, origin.fields, provenance, opt.keep_checkpoint, removable, found.best_scores
     )
 
 
-def _build_trainer(
-    run: Run, files: RunFiles, found: Found, validator: Validator | None, process: Process
-) -> Trainer:
-    opt, origin, plan = run.opt, run.origin, replace(run.plan, seed=run.opt.seed)
-    loss, dtype = (
-        _build_loss(run, _build_model(run, found)),
-        _training_dtype(opt, plan.examples.device),
-    )
-    trainer = Trainer(opt, loss, plan, validator, _build_saver(run, files, found), dtype, process)
-    _log_plan(run, trainer, Start.RESUMED if steps_done(found.latest) else origin.start)
-    if step := steps_done(found.latest):
-        trainer.resume(found.latest["optim"])
-        if not files.step(step).exists():  # a kill came between the best's file and this one
-            trainer.save_if_due(step)
-    elif origin.start is Start.RESUMED:
-        state, validation = origin.checkpoint["optim"], run.inputs["validation data"]
-        if run_of(origin.checkpoint).get("validation data", validation) != validation:
-            state = state | {"validations": []}
-        trainer.resume(state, with_moments=opt.reset_optim != "states")
-    return trainer
-
-
 def _log_plan(run: Run, trainer: Trainer, start: Start) -> None:
     opt, corpus = run.opt, run.data.train
     n_parameters = sum(parameter.numel() for parameter in trainer.loss.model.parameters())
-    lines = [
+    n_steps = run.plan.steps_per_epoch(max(opt.accum_count))
+    for line in [
         f"{len(corpus.captions)} captions of {len(corpus.features)} videos; "
-        f"{opt.vocab_size} tokens; {run.plan.steps_per_epoch(max(opt.accum_count))} steps an epoch",
+        f"{opt.vocab_size} tokens; {n_steps} steps an epoch",
         f"{opt.encoder_type} encoder and {opt.decoder_type} decoder, {opt.enc_layers} + "
         f"{opt.dec_layers} layers, {opt.dec_rnn_size} wide, {n_parameters} parameters",
         f"{opt.train_steps} steps of {opt.optim} at rate {opt.learning_rate:g}, batch "
         f"{opt.batch_size}, feature dropout {opt.feature_dropout:g}, seed {opt.seed}",
         f"This run is {start.value}; computing on {trainer.device} in {trainer.dtype}",
-    ]
-    for line in lines:
+    ]:
         logger.info(line)
-
-
-def _log_choice(trainer: Trainer, metric: str) -> None:
-    best, files = trainer.saver.best_scores, trainer.saver.files
-    if not any(validation.scores == best for validation in trainer.history):
-        logger.warning(
-            "No step beat the start by validation %s, so %s is from before the first step",
-            *(metric, files.best),
-        )

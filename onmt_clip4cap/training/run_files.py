@@ -1,9 +1,10 @@
 """The checkpoints under one ``-save_model``: whose they are, and saving more of them."""
 
+import glob
 import logging
 import re
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.model.building import checkpoint_weights
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.runs import claimed
-from onmt_clip4cap.storage.writing import resolved
-from onmt_clip4cap.torch_files import save_torch_file
-from onmt_clip4cap.training.checkpoints import Checkpoint, first_not_finite
+from onmt_clip4cap.storage.torch_files import save_torch_file
+from onmt_clip4cap.storage.writing import remove_partials, resolved
+from onmt_clip4cap.training.checkpoints import Checkpoint, Provenance, first_not_finite
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +44,12 @@ class RunFiles:
     def hold(self, path: PathLike) -> bool:
         return resolved(path) in map(resolved, self.all())
 
-    def claimed(self) -> AbstractContextManager[None]:
-        lock = self.best.with_name(f".{self.best.name.removesuffix('_best.pt')}.lock")
-        return claimed(lock, self.save_model, waits=True)
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        folder, name = self.best.parent, self.best.name.removesuffix("_best.pt")
+        with claimed(folder / f".{name}.lock", self.save_model, waits=True):
+            remove_partials(folder, f"{glob.escape(name)}_step_[0-9]*.pt.*")
+            yield
 
 
 @dataclass
@@ -54,7 +58,7 @@ class Saver:
 
     files: RunFiles
     fields: dict[str, Any]
-    provenance: dict[str, Any]
+    provenance: Provenance
     n_kept: int
     removable: list[Path]  # oldest first
     best_scores: Mapping[str, float]  # of the best checkpoint on disk

@@ -13,12 +13,12 @@ from onmt.models import NMTModel
 from onmt.utils import Statistics
 from torch import Tensor
 
-from onmt_clip4cap.decoding.sampling import Sampler
-from onmt_clip4cap.decoding.stepping import Stepper, Tokens
+from onmt_clip4cap.generation.sampling import Sampler
+from onmt_clip4cap.generation.stepping import Stepper, TokenRules
 from onmt_clip4cap.metrics.reward import Reward
 from onmt_clip4cap.model.decoder import Memory
 from onmt_clip4cap.model.vocabulary import Vocabulary
-from onmt_clip4cap.training.batches import Batch
+from onmt_clip4cap.training.batches import CaptionBatch
 from onmt_clip4cap.training.losses import Clip4CapLoss
 from onmt_clip4cap.training.shards import Corpus
 
@@ -50,11 +50,11 @@ class SelfCriticalLoss(Clip4CapLoss):
             int(np.quantile(lengths, 0.99)) + 1, model.decoder.positions.table.num_embeddings
         )
         self._sampler = Sampler(
-            Tokens.of(vocabulary, min_length=0, max_length=limit), temperature=TEMPERATURE
+            TokenRules.of(vocabulary, min_length=0, max_length=limit), temperature=TEMPERATURE
         )
         self._reward_seconds = 0.0
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: CaptionBatch) -> tuple[Tensor, Tensor]:
         """Return the loss and the mean reward, each summed over the batch's videos."""
         if not self.training:
             return super().forward(batch)

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from onmt.inputters import Dataset
 
+from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.errors import InputError, listed
-from onmt_clip4cap.feature_lists import check_same_origin, video_id
-from onmt_clip4cap.features import Manifest, read_features
-from onmt_clip4cap.host_pickles import allow_host_classes
-from onmt_clip4cap.storage.versions import check_format_version
+from onmt_clip4cap.features import read_features
+from onmt_clip4cap.storage import check_format_version
+from onmt_clip4cap.storage.host_pickles import allow_host_classes
+from onmt_clip4cap.storage.manifests import Manifest, check_same_origin
+from onmt_clip4cap.storage.torch_files import check_tensor_sizes, load_torch_file
 from onmt_clip4cap.storage.writing import resolved
-from onmt_clip4cap.torch_files import check_tensor_sizes, load_torch_file
 from onmt_clip4cap.training.leaks import video_digests
 
 FORMAT_VERSION = 1
@@ -135,7 +136,7 @@ def _load_shard(path: Path) -> Corpus:
         shard["captions"].split("\n"),
         shard["video_of_caption"].numpy(),
         _read_unchanged(path, Path(shard["home"]), files, shard["checksums"].tolist()),
-        [video_id(file) for file in files],
+        [id_of_file(file) for file in files],
         shard["manifest"] and Manifest.from_dict(shard["manifest"]),
     )
 

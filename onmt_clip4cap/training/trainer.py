@@ -14,11 +14,11 @@ import torch.distributed as dist
 from onmt.utils import Statistics, build_report_manager
 from torch.nn.parallel import DistributedDataParallel
 
+from onmt_clip4cap.compute.devices import mixed_precision
+from onmt_clip4cap.compute.processes import Process, gathered
 from onmt_clip4cap.compute.signals import StopRequests
-from onmt_clip4cap.devices import mixed_precision
 from onmt_clip4cap.model.building import is_clip4cap
 from onmt_clip4cap.model.layers import set_dropout
-from onmt_clip4cap.processes import Process
 from onmt_clip4cap.training.averaging import MovingAverage
 from onmt_clip4cap.training.batches import BatchPlan
 from onmt_clip4cap.training.checkpoints import Checkpoint, make_checkpoint
@@ -55,8 +55,7 @@ class Trainer:
     def __post_init__(self) -> None:
         opt, self.device = self.opt, self.plan.examples.device
         self.loss.to(self.device)
-        scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        self.optimizer = Optimizer(self.loss.model, opt, scaler)
+        self.optimizer = Optimizer(self.loss.model, opt, self.dtype)
         self.average = MovingAverage(self.loss.model, opt.average_decay)
         criteria = self.validator.criteria if self.validator else []
         self.early_stopping = build_early_stopping(opt.early_stopping, criteria)
@@ -99,6 +98,10 @@ class Trainer:
                 self.save_if_due(step, at_once=bool(signal))
         if signal:
             logger.info("Stopped after step %d, which is saved; the same command resumes", step)
+        elif (best := self.saver.best_scores) and all(x.scores != best for x in self.history):
+            logger.warning(
+                "No step beat the start, so %s is from before the first", self.saver.files.best
+            )
         if self.reports.tensorboard_writer:
             self.reports.tensorboard_writer.close()
         return signal
@@ -146,7 +149,7 @@ class Trainer:
                 # DistributedDataParallel averages over processes where we need the sum.
                 self.optimizer.backward(total * world_size / normalization)
             totals += torch.stack([total.detach().double(), n_correct.double()])
-        self.optimizer.step()
+        self.optimizer.advance()
         if world_size > 1:
             dist.all_reduce(totals)
         statistics = Statistics(totals[0].item(), n_tokens, totals[1].item())
@@ -157,15 +160,13 @@ class Trainer:
 
     def _validate(self, step: int, validator: Validator) -> None:
         """Validate on the main process, which keeps the best, and tell the others the result."""
-        result: list[Any] = [None]
+        validation: Any = None
         if self.process.is_main:
             with self.average.applied():
-                result = [validator(step, self.loss, self.saver.fields)]
-            self._report(result[0])
-        if self.process.world_size > 1:
-            dist.broadcast_object_list(result)
-        self._record(result[0])
-        if self.process.is_main and self.saver.is_best(result[0].scores, validator.metric):
+                validation = validator(step, self.loss, self.saver.fields)
+            self._report(validation)
+        self._record(gathered(validation)[0])
+        if self.process.is_main and self.saver.is_best(validation.scores, validator.metric):
             with self._checkpoint() as checkpoint:
                 self.saver.save_best(checkpoint)
 

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from onmt.models import NMTModel
 from onmt.utils import Statistics, earlystopping
-from torch import nn
 
-from onmt_clip4cap.decoding.loading import LoadedModel, max_length_for
-from onmt_clip4cap.decoding.translator import CaptionTranslator
-from onmt_clip4cap.devices import mixed_precision
+from onmt_clip4cap.compute.devices import mixed_precision
+from onmt_clip4cap.generation.defaults import max_length_for
+from onmt_clip4cap.generation.search import Search
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
 from onmt_clip4cap.metrics.reward import dangling_share
 from onmt_clip4cap.metrics.scoring import Scorer
@@ -40,32 +39,26 @@ class Validation(Statistics):
         return self.step, self.loss, self.n_words, self.n_correct, self.scores
 
 
-def measure_loss(loss: nn.Module, examples: Examples, batch_size: int) -> tuple[float, int, int]:
+@torch.no_grad()
+def measure_loss(
+    loss: Loss, examples: Examples, size: int, dtype: torch.dtype
+) -> tuple[float, int, int]:
     """Return the summed loss, the number of tokens, and how many were predicted correctly."""
-    captions_per_video = batch_size if isinstance(loss, Clip4CapLoss) else 1
+    captions_per_video = size if isinstance(loss, Clip4CapLoss) else 1
     captions = np.argsort(examples.video_of_caption, kind="stable")
-    results = [
-        loss(examples.batch(captions[first : first + batch_size], captions_per_video))
-        for first in range(0, len(captions), batch_size)
-    ]
+    with mixed_precision(examples.device, dtype):
+        batches = np.split(captions, range(size, len(captions), size))
+        results = [loss(examples.batch(batch, captions_per_video)) for batch in batches]
     total, n_correct = (torch.stack(x).double().sum().item() for x in zip(*results, strict=True))
     return total, int(examples.tokens_per_caption.sum()), int(n_correct)
 
 
 def perplexity(
-    loaded: LoadedModel,
-    videos: Sequence[torch.Tensor],
-    captions: Sequence[Sequence[str]],
-    dtype: torch.dtype,
-    batch_size: int = 256,
+    model: NMTModel, fields: dict[str, Any], opt: Namespace, corpus: Corpus, dtype: torch.dtype
 ) -> float:
-    """Return a model's perplexity on each video's captions."""
-    corpus = Corpus.of([video.numpy() for video in videos], captions)
-    device = next(loaded.model.parameters()).device
-    examples = Examples(corpus, Vocabulary(loaded.fields), loaded.opt, device)
-    loss = build_loss(loaded.model, loaded.fields, loaded.opt).to(device).eval()
-    with torch.no_grad(), mixed_precision(device, dtype):
-        return Statistics(*measure_loss(loss, examples, batch_size)).ppl()
+    examples = Examples(corpus, Vocabulary(fields), opt, next(model.parameters()).device)
+    loss = build_loss(model, fields, opt).to(examples.device).eval()
+    return Statistics(*measure_loss(loss, examples, 256, dtype)).ppl()
 
 
 class Validator:
@@ -95,9 +88,7 @@ class Validator:
             self._scorer.score({video: texts[0] for video, texts in references.items()})
 
     def __call__(self, step: int, loss: Loss, fields: dict[str, Any]) -> Validation:
-        loss.eval()
-        with torch.no_grad(), mixed_precision(self._examples.device, self._dtype):
-            totals = measure_loss(loss, self._examples, self._opt.valid_batch_size)
+        totals = measure_loss(loss.eval(), self._examples, self._opt.valid_batch_size, self._dtype)
         scores = self.scores(loss.model, fields)
         loss.train()
         return Validation(step, *totals, scores)
@@ -105,10 +96,10 @@ class Validator:
     def scores(self, model: NMTModel, fields: dict[str, Any]) -> dict[str, float]:
         if self._scorer is None:
             return {}
-        translator = CaptionTranslator.with_defaults(
+        search = Search.with_defaults(
             model, fields, self._dtype, max_length=max_length_for(self._opt)
         )
-        captions = translator.best_captions(self._examples.video_features())
+        captions = search.best_captions(self._examples.video_features())
         scores = self._scorer.score(dict(zip(self._scorer.videos, captions, strict=True)))
         overall = {name: float(score) for name, score in scores.overall.items()}
         return overall | {"dangling": dangling_share(captions)}

@@ -16,7 +16,7 @@ from typing import Any
 from timing import Finished, Row, print_rows, run
 
 from onmt_clip4cap.extractors.settings import ENCODER_PRECISIONS, Hardware
-from onmt_clip4cap.extractors.video_files import find_videos
+from onmt_clip4cap.extractors.video.files import find_videos
 
 CASES = ("encoder", "single", "short", "long", "two-hours", "eval")
 MIN_MEAN_COSINE, MIN_COSINE, MAX_RECALL_GAP = 0.998, 0.99, 1.0

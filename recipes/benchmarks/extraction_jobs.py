@@ -33,8 +33,8 @@ class Jobs:
         import open_clip
         import torch
 
-        from onmt_clip4cap.extractors.backbones import load_backbone
-        from onmt_clip4cap.extractors.vtm.weights import describe_tuned
+        from onmt_clip4cap.extractors.backbones.loading import load_backbone
+        from onmt_clip4cap.extractors.backbones.tuned import describe_tuned
 
         torch.manual_seed(0)
         state = open_clip.create_model(ARCHITECTURE).state_dict()
@@ -84,15 +84,15 @@ class Jobs:
 
     def extract_ours(self, videos: list[str], folder: str) -> dict[str, float]:
         from onmt_clip4cap.extractors.extraction import fill_folder
-        from onmt_clip4cap.extractors.programs import stop_idle_workers
-        from onmt_clip4cap.extractors.read_ahead import decode_ahead
+        from onmt_clip4cap.extractors.video.read_ahead import decode_ahead
+        from onmt_clip4cap.extractors.video.workers import stop_idle_workers
 
         encoder, paths = self._encoder(), [Path(video) for video in videos]
         found = {"seconds": timed(lambda: fill_folder(Path(folder), paths, encoder))[0]}
         found["worker_gigabytes"] = max(map(peak_gigabytes, child_ids()))
         stop_idle_workers()
         if encoder.device.type != "cpu":  # where decoding should be the limit
-            decoded = (list(frames) for _, frames in decode_ahead(paths, encoder.decoder))
+            decoded = (list(frames) for _, frames in decode_ahead(paths, encoder.reader))
             found["decoding_seconds"] = timed(lambda: sum(map(len, decoded)))[0]
         return found
 
@@ -134,10 +134,10 @@ class Jobs:
         import torch
         from PIL import Image
 
-        (clip, preprocess, device), decoder = self._open_clip(), self._encoder().decoder
+        (clip, preprocess, device), reader = self._open_clip(), self._encoder().reader
         worst = 1.0
         for video, ours in features.items():
-            pixels = torch.stack([preprocess(Image.fromarray(x)) for x in decoder.frames(video)])
+            pixels = torch.stack([preprocess(Image.fromarray(x)) for x in reader.frames(video)])
             with torch.inference_mode():
                 theirs = clip.encode_image(pixels.to(device)).cpu().numpy()
             worst = min(worst, cosines_of(theirs, ours).min())
@@ -147,15 +147,17 @@ class Jobs:
         """Give each side's text-to-video R@1, for the same captions' vectors."""
         import torch
 
+        from onmt_clip4cap.compute.devices import choose_device, choose_dtype
         from onmt_clip4cap.corpora.annotations import read_references
-        from onmt_clip4cap.extractors.encoder import device_and_dtype
+        from onmt_clip4cap.extractors.backbones.tuned import load_weights
         from onmt_clip4cap.extractors.vtm.loss import mean_pool
         from onmt_clip4cap.extractors.vtm.matcher import Matcher
         from onmt_clip4cap.extractors.vtm.retrieval import score_retrieval
-        from onmt_clip4cap.extractors.vtm.weights import load_weights
 
         references = read_references(file, ids)
-        matcher = Matcher(load_weights(None, self.vtm)[0], *device_and_dtype(self.hardware))
+        device = choose_device(self.hardware.device)
+        dtype = choose_dtype(self.hardware.precision, device)
+        matcher = Matcher(load_weights(None, self.vtm)[0], device, dtype)
         captions = matcher.embed_captions([text for id_ in ids for text in references[id_]]).cpu()
         owners = torch.repeat_interleave(torch.tensor([len(references[id_]) for id_ in ids]))
         n_frames = torch.tensor([len(features) for features in sides[0]])
@@ -171,7 +173,7 @@ class Jobs:
         import open_clip
         import torch
 
-        from onmt_clip4cap.devices import choose_device
+        from onmt_clip4cap.compute.devices import choose_device
 
         device = choose_device(self.hardware.device)
         clip, _, preprocess = open_clip.create_model_and_transforms(

@@ -17,12 +17,13 @@ import torch
 from timing import Row, print_rows, timed
 from torch.nn.functional import normalize
 
-from onmt_clip4cap.extractors.backbones import load_backbone, open_clip_architecture
-from onmt_clip4cap.extractors.decoding import Decoder
-from onmt_clip4cap.extractors.encoder import device_and_dtype
+from onmt_clip4cap.compute.devices import choose_device, choose_dtype
+from onmt_clip4cap.extractors.backbones.loading import load_backbone
+from onmt_clip4cap.extractors.backbones.presets import open_clip_architecture
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, PRECISIONS, Hardware, Sampling
+from onmt_clip4cap.extractors.video.frames import FrameReader
 from onmt_clip4cap.extractors.vtm import updates
-from onmt_clip4cap.extractors.vtm.batches import Batch
+from onmt_clip4cap.extractors.vtm.batches import PairBatch
 from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.extractors.vtm.settings import Recipe, Resources
@@ -39,11 +40,11 @@ class PlainUpdater:
             self.clip.parameters(),
             Recipe.learning_rate,
             updates.BETAS,
-            updates.EPSILON,
+            1e-6,
             updates.WEIGHT_DECAY,
         )
 
-    def update(self, batch: Batch) -> float:
+    def update(self, batch: PairBatch) -> float:
         mean, std = torch.tensor([open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD])
         pixels = ((batch.frames / 255 - mean) / std).permute(0, 3, 1, 2).to(self.device)
         frames = self.clip.encode_image(pixels, normalize=True)
@@ -58,18 +59,18 @@ class PlainUpdater:
         return loss.item()
 
 
-def make_batch(args: argparse.Namespace, matcher: Matcher) -> Batch:
+def make_batch(args: argparse.Namespace, matcher: Matcher) -> PairBatch:
     n_pairs, size = args.batch_size, matcher.backbone.framing.size
     if args.videos:
         videos = read_captioned_videos([args.videos], args.captions, allow_missing=True)[:n_pairs]
-        decoder = Decoder(Sampling(max_frames=Recipe.frames), matcher.backbone.framing)
-        frames = np.stack([list(decoder.frames(video.path)) for video in videos])
+        reader = FrameReader(Sampling(max_frames=Recipe.frames), matcher.backbone.framing)
+        frames = np.stack([list(reader.frames(video.path)) for video in videos])
         captions = [video.captions[0] for video in videos]
     else:
         shape = (n_pairs, Recipe.frames, size, size, 3)
         frames = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         captions = [f"a man is talking about video number {n} in a room" for n in range(n_pairs)]
-    return Batch(
+    return PairBatch(
         torch.from_numpy(frames).flatten(end_dim=1),
         torch.full((len(frames),), Recipe.frames),
         matcher.tokenize(captions),
@@ -78,14 +79,15 @@ def make_batch(args: argparse.Namespace, matcher: Matcher) -> Batch:
 
 
 def time_steps(args: argparse.Namespace) -> Row:
-    device, dtype = device_and_dtype(Hardware(args.device, args.precision))
+    device = choose_device(args.device)
+    dtype = choose_dtype(args.precision, device)
     torch.manual_seed(0)
     architecture = open_clip_architecture(DEFAULT_BACKBONE)
     state = open_clip.create_model(architecture).state_dict() if args.random_weights else None
     matcher = Matcher(load_backbone(DEFAULT_BACKBONE, state), device, dtype, args.micro_batch)
     matcher.freeze(Recipe.frozen_blocks)
     batch = make_batch(args, matcher)
-    plain, ours = PlainUpdater(matcher), updates.Updater(matcher)
+    plain, ours = PlainUpdater(matcher), updates.MatcherUpdater(matcher)
     steps = [
         timed(lambda: plain.update(batch)) + timed(lambda: ours.update(batch, Recipe.learning_rate))
         for _ in range(1 + args.steps)

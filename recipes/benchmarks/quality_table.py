@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.references import references_of
 from onmt_clip4cap.errors import reported_by
 from onmt_clip4cap.metrics.bootstrap import Bootstrap
 from onmt_clip4cap.metrics.reward import dangling_share
-from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.storage.text import read_lines
 

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from onmt_clip4cap.corpora.hypotheses import read_hypotheses
-from onmt_clip4cap.corpora.lists import read_video_ids
+from onmt_clip4cap.corpora.hypotheses import read_systems
+from onmt_clip4cap.corpora.references import references_of
 from onmt_clip4cap.errors import reported_by
-from onmt_clip4cap.extractors.video_files import find_videos
+from onmt_clip4cap.extractors.video.files import find_videos
 from onmt_clip4cap.metrics.names import printed_name
-from onmt_clip4cap.metrics.score_files import references_of
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.selection.curves import plot_curves
 from onmt_clip4cap.selection.voting import vote
@@ -37,12 +36,12 @@ def shortlist(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace) -> None:
     """Score single, averaged and voted captions; hypotheses come best first on validation."""
-    videos = read_video_ids(args.videos)
-    references = references_of(videos, args.videos, args.refs)
-    systems = {path.stem: read_hypotheses(path, videos) for path in args.hypotheses}
+    *each, by_average = read_systems([*args.hypotheses, args.averaged], args.videos)
+    references = references_of(by_average, args.videos, args.refs)
+    systems = dict(zip((path.stem for path in args.hypotheses), each, strict=True))
     with Scorer(references, args.metrics) as scorer:
         singles = score_all(scorer, systems)
-        averaged = scorer.score(read_hypotheses(args.averaged, videos)).overall
+        averaged = scorer.score(by_average).overall
         curve = score_all(scorer, votes_by_size(list(systems.values()), args.vote_metrics))
 
     table = singles.rename_axis("system")

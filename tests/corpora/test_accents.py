@@ -6,8 +6,8 @@ import pytest
 
 from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
-from onmt_clip4cap.corpora.lists import read_video_ids
-from onmt_clip4cap.feature_lists import locate_features, video_id
+from onmt_clip4cap.corpora.ids import id_of_file
+from onmt_clip4cap.corpora.lists import locate_features, read_video_ids
 from onmt_clip4cap.metrics.scoring import Scorer
 from onmt_clip4cap.storage.text import read_lines, read_names
 
@@ -59,7 +59,7 @@ def test_features_are_found_under_either_name(prepare, save, feature_folder, lis
     assert prepare("table", table, "--features", features)["train.src"] == [f"{VIDEO}.npy"]
     paths = locate_features([listed, f"{listed}.npy"], features, "a.src")
     assert [path.samefile(features / f"{stored}.npy") for path in paths] == [True, True]
-    assert video_id(paths[0]) == VIDEO
+    assert id_of_file(paths[0]) == VIDEO
 
 
 def test_a_source_list_can_name_a_decomposed_folder(save):

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onmt_clip4cap.corpora import corpus
 from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.errors import InputError
 
@@ -168,7 +167,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(save, name, content, 
 
 
 def test_too_many_captions_are_refused(save, monkeypatch):
-    monkeypatch.setattr(corpus, "MAX_CAPTIONS", 2)
+    monkeypatch.setattr("onmt_clip4cap.corpora.tables.MAX_CAPTIONS", 2)
     with pytest.raises(InputError, match="limit of 2 captions"):
         read_references(save("a.csv", CSV))
 

@@ -18,12 +18,12 @@ from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.decoding import captioner as captioner_module
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors import recorded_weights
-from onmt_clip4cap.extractors.backbones import is_built_in, load_backbone
-from onmt_clip4cap.extractors.programs import VideoError
+from onmt_clip4cap.extractors.backbones import recorded
+from onmt_clip4cap.extractors.backbones.loading import is_built_in, load_backbone
+from onmt_clip4cap.extractors.backbones.tuned import describe_tuned
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Sampling
-from onmt_clip4cap.extractors.vtm.weights import describe_tuned
-from onmt_clip4cap.training.checkpoints import average_checkpoints, load_checkpoint, trained_on
+from onmt_clip4cap.extractors.video.workers import VideoError
+from onmt_clip4cap.training.checkpoints import Provenance, average_checkpoints, load_checkpoint
 
 CAPTIONS = {"red": "красный экран", "blue": "蓝色 的 屏幕", "lime": "écran très vert"}
 COLOURS = " ".join(f"videos/{colour}.mp4" for colour in CAPTIONS)
@@ -263,7 +263,7 @@ def test_other_weights_are_refused(folder, other_clip):
 
 
 def test_a_checkpoint_cannot_choose_what_is_opened(folder, tiny_clip, monkeypatch):
-    monkeypatch.setattr(recorded_weights, "load_weights", lambda *_: pytest.fail("it was loaded"))
+    monkeypatch.setattr(recorded, "load_weights", lambda *_: pytest.fail("it was loaded"))
     names = [tiny_clip, "hf-hub:a/b", "timm/hf-hub:a/b", "timm/local-dir:a", "ViT-B-32/vtm.pt"]
     for name in names:
         path = changed("plain.pt", lambda x, n=name: x["features"]["weights"].update(backbone=n))
@@ -289,12 +289,14 @@ def test_a_checkpoint_without_a_manifest_asks_until_an_export_records_one(captio
         Captioner(bare)
     assert caption("videos/red.mp4", bare) == CAPTIONS["red"] + "\n"
     clip4cap(f"export {bare} -o given.pt --backbone {tiny_clip} --fps 2 --max-frames 3")
-    given, true = (trained_on(load_checkpoint(path)) for path in ("given.pt", "plain.pt"))
+    given, true = (
+        Provenance.of(load_checkpoint(path)).manifest for path in ("given.pt", "plain.pt")
+    )
     assert (given.weights.digest, given.sampling) == (true.weights.digest, true.sampling)
 
 
 def test_a_backbone_of_another_width_is_refused(project, tiny_clip):
-    with pytest.raises(InputError, match="gives 16-d features but changed.pt expects 64"):
+    with pytest.raises(InputError, match="has 16-d features but changed.pt expects 64"):
         Captioner(changed("words_best.pt", lambda extras: extras.update(features=None)), tiny_clip)
 
 

@@ -34,7 +34,8 @@ def test_scores_equal_those_of_the_separate_commands(model, capsys):
     onmt("train", f"-data data {model} -train_steps 60 -valid_steps 20 -save_checkpoint_steps 20")
     logged = re.findall(r"Validation perplexity: (\S+)", capsys.readouterr().err)
     checkpoints = " ".join(f"model_step_{step}.pt" for step in (60, 20, 40))
-    stops(f"{checkpoints} --precision fp32 --test-videos train.videos --test-refs train.refs.json")
+    test = "--test-videos train.videos --test-refs train.refs.json --allow-tuned-videos"
+    stops(f"{checkpoints} --precision fp32 {test}")
 
     table = pd.read_csv("model_stops/val_scores.csv", index_col="step")
     assert table["perplexity"].tolist() == pytest.approx([float(x) for x in logged], rel=1e-4)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from onmt.bin.translate import _get_parser
 from onmt.translate.translator import build_translator
-from toy import DIM, STOCK_RNN, TINY, TRANSLATE, lines, onmt, translate, write_lines, write_manifest
+from toy import DIM, TINY, TRANSLATE, lines, onmt, translate, write_lines, write_manifest
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.features import write_features
@@ -68,8 +68,7 @@ def test_one_checkpoint_twice_gives_its_own_captions():
 
 
 def test_stock_and_clip4cap_models_decode_together():
-    onmt("train", f"-data data {STOCK_RNN} -train_steps 3 -max_frames 20")
-    assert translate("-model words_step_150.pt model_step_3.pt -min_length 3")[0] == "a cat runs"
+    assert translate("-model words_step_150.pt stock_step_3.pt -min_length 3")[0] == "a cat runs"
 
 
 def test_two_vocabularies_are_refused_with_a_pointer_to_the_vote():

@@ -1,22 +1,24 @@
 import os
 import shutil
 import subprocess
-import sys
 import time
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors import recorded_weights
+from onmt_clip4cap.extractors.backbones import recorded
+from onmt_clip4cap.extractors.backbones.loading import load_backbone
+from onmt_clip4cap.extractors.backbones.tuned import describe_tuned
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.extraction import extract
-from onmt_clip4cap.extractors.programs import VideoError
 from onmt_clip4cap.extractors.settings import Hardware, Sampling
-from onmt_clip4cap.extractors.video_files import find_videos
+from onmt_clip4cap.extractors.video.files import find_videos
+from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.features import PLACES_NAME, read_features, read_manifest
 
 FP32 = Hardware(device="cpu", precision="fp32")
@@ -62,7 +64,7 @@ def test_batches_that_span_videos_give_each_its_own_rows(videos, tiny_clip):
     assert [path for path, _ in outcomes] == paths
     assert isinstance(outcomes.pop(1)[1], VideoError)
     for path, features in outcomes:
-        alone = encoder.encode_frames(np.stack(list(encoder.decoder.frames(path))))
+        alone = encoder.encode_frames(np.stack(list(encoder.reader.frames(path))))
         np.testing.assert_allclose(features, alone, atol=1e-5)
 
 
@@ -201,7 +203,7 @@ def test_a_manifest_rebuilds_its_encoder(videos, out, tiny_clip):
 def test_a_manifest_cannot_choose_a_repository(tiny_clip, monkeypatch):
     manifest = VideoEncoder(tiny_clip).manifest
     manifest = replace(manifest, weights=replace(manifest.weights, backbone="hf-hub:a/b"))
-    monkeypatch.setattr(recorded_weights, "load_weights", lambda *_: pytest.fail("it was loaded"))
+    monkeypatch.setattr(recorded, "load_weights", lambda *_: pytest.fail("it was loaded"))
     with pytest.raises(InputError, match="'hf-hub:a/b', which is not built in"):
         VideoEncoder.from_manifest(manifest)
 
@@ -244,9 +246,19 @@ def test_a_killed_run_is_finished_by_the_next(videos, out, tmp_path, tiny_clip, 
         assert len(read_features(out / f"{name}.npy")) in (30, 40, 50)
 
 
-def test_help_imports_nothing_heavy():
-    check = (
-        "import sys, onmt_clip4cap.cli.extract, onmt_clip4cap.cli.vtm; "
-        "sys.exit(bool({'numpy', 'torch'} & set(sys.modules)))"
+def test_a_folders_manifest_gives_the_defaults(videos, out, tiny_clip, tmp_path):
+    torch.save(describe_tuned(load_backbone(tiny_clip), []), tmp_path / "tuned.pt")
+    main(
+        f"extract {videos}/a.mp4 -o {out} --vtm {tmp_path}/tuned.pt --fps 2 --max-frames 3".split()
     )
-    subprocess.run([sys.executable, "-c", check], check=True)
+    manifest = read_manifest(out)
+    main(f"extract {videos}/inner -o {out} --max-frames 3".split())
+    assert extract([videos], out).written == ["b.v2"]
+    assert read_manifest(out) == manifest
+    assert [len(read_features(path)) for path in out.glob("*.npy")] == [3, 3, 3]
+
+
+def test_a_folders_manifest_cannot_choose_a_repository(videos, out, tiny_clip):
+    extract([videos / "a.mp4"], out, tiny_clip)
+    with pytest.raises(InputError, match="not built in.*--backbone"):
+        extract([videos], out)

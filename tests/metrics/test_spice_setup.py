@@ -1,8 +1,3 @@
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
-from zipfile import ZipFile
-
 import pytest
 from metrics import oracle
 
@@ -19,18 +14,6 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "onmt-clip4cap/spice"
 
 
-@pytest.fixture(autouse=True)
-def site(tmp_path, monkeypatch):
-    """Stand in for Stanford's site on loopback, and give the place of the archive."""
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(spice_setup, "STANFORD_URL", f"http://127.0.0.1:{server.server_port}/a.zip")
-    yield tmp_path / "a.zip"
-    server.shutdown()
-    server.server_close()
-
-
 @pytest.fixture
 def pretend_java(tmp_path, monkeypatch):
     """Take Java to have some version, and the only programs to be those in ``tmp_path``."""
@@ -38,43 +21,16 @@ def pretend_java(tmp_path, monkeypatch):
     return lambda version: monkeypatch.setattr(spice_setup, "java_version", lambda name: version)
 
 
-def write_archive(path, names):
-    with ZipFile(path, "w") as archive:
-        for name in names:
-            archive.writestr(f"a/{name}", name)
-
-
 def left_in(cache):
     return {path.name for path in cache.iterdir()} - {"jars.lock"}
 
 
-def test_only_corenlps_two_jars_are_taken_from_the_download(site, pretend_java, tmp_path):
-    write_archive(site, [*CORENLP_JARS, "other.jar"])
-    spice_setup._fetch(None, tmp_path / "jars", needs_nashorn=False)
-    found = {jar.name: jar.read_text() for jar in (tmp_path / "jars").iterdir()}
-    assert found == {name: name for name in CORENLP_JARS}
-
-
-@pytest.mark.parametrize(
-    ("publish", "cause"),
-    [
-        (lambda path: None, "404"),
-        (lambda path: path.write_text("<html>moved</html>"), "not a zip file"),
-        (lambda path: write_archive(path, CORENLP_JARS[:1]), "no item named .*models.jar"),
-    ],
-)
-def test_a_failed_download_leaves_nothing(site, cache, pretend_java, publish, cause):
-    pretend_java(8)
-    publish(site)
-    with pytest.raises(InputError, match=f"could not get CoreNLP from .*{cause}.*--from"):
+@pytest.mark.parametrize("version", [8, 17])
+def test_without_maven_the_two_ways_to_the_jars_are_named(pretend_java, cache, version):
+    pretend_java(version)
+    with pytest.raises(InputError, match="install maven.*--from"):
         set_up_spice()
     assert not left_in(cache)
-
-
-def test_a_new_java_without_maven_is_refused_before_any_download(pretend_java):
-    pretend_java(17)
-    with pytest.raises(InputError, match="JavaScript engine.*install Maven"):
-        set_up_spice()
 
 
 def test_mavens_failure_is_quoted(cache, pretend_java, tmp_path):

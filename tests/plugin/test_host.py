@@ -21,7 +21,7 @@ from toy import (
 
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.features import read_manifest
-from onmt_clip4cap.training.checkpoints import load_checkpoint, trained_on
+from onmt_clip4cap.training.checkpoints import Provenance, load_checkpoint
 from onmt_clip4cap.training.shards import load_corpus, load_fields
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -86,7 +86,7 @@ def test_averaging_weighs_tied_embeddings_evenly():
     onmt("average_models", "-m words_step_50.pt words_step_150.pt -o mean.pt")
     first, second = weights("words_step_50.pt"), weights("words_step_150.pt")
     torch.testing.assert_close(weights("mean.pt"), {x: (first[x] + second[x]) / 2 for x in first})
-    assert trained_on(load_checkpoint("mean.pt")) == read_manifest("features")
+    assert Provenance.of(load_checkpoint("mean.pt")).manifest == read_manifest("features")
     assert len(translate("-model mean.pt")) == 6
 
 

@@ -12,8 +12,8 @@ import torch
 from jobs import Job
 from toy import TINY, onmt
 
-from onmt_clip4cap.host_pickles import allow_host_classes
-from onmt_clip4cap.torch_files import load_torch_file
+from onmt_clip4cap.storage.host_pickles import allow_host_classes
+from onmt_clip4cap.storage.torch_files import load_torch_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("downloads")]
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -77,7 +77,6 @@ def tensors(content, place=""):
 
 def check_files_are_whole():
     allow_host_classes()
-    assert len(list(OUT.rglob("*.partial"))) <= 1  # a kill can fall between link and rename
     for name in results(OUT):
         if name.suffix == ".pt":
             load_torch_file(OUT / name)

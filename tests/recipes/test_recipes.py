@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from toy import lines, shell
 
+from onmt_clip4cap import Captioner
 from onmt_clip4cap.corpora.annotations import read_references
 from onmt_clip4cap.corpora.cleaning import clean
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
+from onmt_clip4cap.metrics.scoring import Scorer
 
 pytestmark = pytest.mark.usefixtures("downloads")
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -26,7 +28,14 @@ def test_the_quick_start_learns_to_describe_unseen_videos():
     captions = dict(re.findall(r"^(video\d+): (.*)", output, re.MULTILINE))
     n_right = sum(captions[video] in map(clean, references[video]) for video in references)
     assert n_right >= 0.8 * len(references)
-    assert "CIDEr" in output
+    expected = Scorer(references).score(captions).overall["CIDEr"]
+    assert re.search(rf"CIDEr +{100 * expected:.2f}", output)
+
+    # From the files, with the default backbone.
+    captioner = Captioner("work/quickstart/model/model.pt")
+    videos = [f"work/quickstart/videos/{video}.mp4" for video in captions]
+    n_same = sum(text == captions[path.stem] for path, text in captioner.caption_all(videos))
+    assert n_same >= len(captions) - 1
 
 
 @pytest.mark.slow

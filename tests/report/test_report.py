@@ -383,7 +383,7 @@ def test_a_large_report_draws_one_page_of_videos_at_a_time(open_page):
 def test_files_of_one_name_are_told_apart_by_their_folders():
     refs = write_results("refs.json", [(video, each[0]) for video, each in REFERENCES.items()])
     files = [write_results(f"{run}/test.json", GOOD.items()) for run in ("a", "b")]
-    assert list(results.read_systems(files, refs, None, None, False).captions) == [
+    assert list(results.name_systems(files, refs, None, None, False).captions) == [
         "a/test",
         "b/test",
     ]

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.storage.versions import check_format_version
-from onmt_clip4cap.storage.writing import replace_files, write_text, written_aside
+from onmt_clip4cap.storage import check_format_version
+from onmt_clip4cap.storage.writing import remove_partials, replace_files, write_text, written_aside
 
 
 def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
@@ -19,7 +19,7 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "old"}
 
 
-def test_a_killed_writer_leaves_nothing(tmp_path):
+def test_a_killed_writer_leaves_only_a_hidden_file_that_can_be_cleared(tmp_path):
     script = f"""
 import os
 from onmt_clip4cap.storage.writing import written_aside
@@ -28,13 +28,9 @@ with written_aside({str(tmp_path / "a")!r}) as stream:
     os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert [path.name[:3] for path in tmp_path.iterdir()] == [".a."]
+    remove_partials(tmp_path, "a.*")
     assert list(tmp_path.iterdir()) == []
-
-
-def test_writing_works_where_every_file_needs_a_name(tmp_path, monkeypatch):
-    monkeypatch.delattr(os, "O_TMPFILE")
-    write_text(tmp_path / "a", "new")
-    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "new"}
 
 
 def test_writing_follows_a_link(tmp_path):
@@ -65,13 +61,13 @@ def test_files_that_would_not_change_are_left_in_place(tmp_path):
 def test_an_interruption_never_leaves_old_files_beside_new_ones(tmp_path, monkeypatch):
     a, b = tmp_path / "a", tmp_path / "b"
     replace_files({a: "old", b: "old"})
-    link = os.link
+    rename = os.replace
 
-    def link_and_stop(*names, **options):
-        link(*names, **options)
+    def rename_and_stop(*names, **options):
+        rename(*names, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(os, "link", link_and_stop)
+    monkeypatch.setattr(os, "replace", rename_and_stop)
     with pytest.raises(KeyboardInterrupt):
         replace_files({a: "new", b: "new"})
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]

@@ -51,9 +51,9 @@ def test_default_options_learn_a_new_word_and_keep_the_rest(start, word, options
 
 @pytest.mark.parametrize("model", [STOCK_RNN, STOCK_TRANSFORMER])
 def test_stock_models_learn_new_words_with_the_optimizer_that_suited_them(model):
-    onmt("train", f"-data data {model} -train_steps 60 -save_model stock")
+    onmt("train", f"-data data {model} -train_steps 60 -save_model first")
     expected = prepare_with("dog", "wolf")
-    onmt("train", "-data new -train_from stock_step_60.pt -train_steps 100 -batch_size 32 -seed 1")
+    onmt("train", "-data new -train_from first_step_60.pt -train_steps 100 -batch_size 32 -seed 1")
     assert translate("-model model_best.pt") == expected
 
 

@@ -13,7 +13,7 @@ from onmt_clip4cap import train_captioner
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.training import run_files
-from onmt_clip4cap.training.checkpoints import load_checkpoint, run_of
+from onmt_clip4cap.training.checkpoints import Provenance, load_checkpoint
 from onmt_clip4cap.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -87,8 +87,10 @@ def test_a_finished_run_is_left_as_it_is_and_names_its_choice(capsys):
 def test_a_kill_between_the_two_saves_of_a_step_loses_neither():
     train(f"{RUN} -train_steps 4")
     Path("model_step_4.pt").rename("lost.pt")
+    Path(".model_step_4.pt.0123.partial").touch()
     train(f"{RUN} -train_steps 4")
     assert_same_weights("model_step_4.pt", "lost.pt")
+    assert not contents("*.partial")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_a_run_goes_on_in_place_with_more_steps_and_keeps_its_best_and_its_id():
         train(f"{longer} -save_checkpoint_steps 1")
     assert contents("words*").items() > before.items()
     assert contents("words*").keys() - before.keys() == {"words_step_154.pt"}
-    assert len({run_of(load_checkpoint(name))["id"] for name in contents("words*")}) == 1
+    assert len({Provenance.of(load_checkpoint(name)).run["id"] for name in contents("words*")}) == 1
 
 
 def test_a_failed_save_leaves_the_checkpoint_before_it(monkeypatch):
@@ -186,7 +188,9 @@ def test_stops_refuses_a_mix_of_runs():
     train(f"{RUN} -train_steps 4")
     Path("model_step_4.pt").rename("words_step_4.pt")
     for _ in range(2):  # the second time from its cache
-        with pytest.raises(SystemExit, match="words_step_4.pt, words_step_50.pt .* different runs"):
+        with pytest.raises(
+            SystemExit, match="words_step_4.pt, words_step_50.pt are of different runs"
+        ):
             main(f"stops words_step_4.pt words_step_50.pt {STOPS}".split())
 
 

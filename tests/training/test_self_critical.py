@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from pycocoevalcap.cider.cider import Cider
-from toy import STOCK_RNN, TINY, lines, onmt, translate, weights
+from toy import TINY, lines, onmt, translate, weights
 
 from onmt_clip4cap.metrics.reward import Reward, dangling_share
 from onmt_clip4cap.training.checkpoints import load_checkpoint
@@ -56,7 +56,7 @@ def test_a_half_trained_model_learns_from_rewards_alone(dtype, capsys):
     rewards = [float(x) for x in re.findall(r"reward \(x100\): ([\d.]+)", capsys.readouterr().err)]
     assert len(rewards) == 10
     assert rewards[-1] > 2 * rewards[0]
-    assert n_right("model_step_100.pt") >= n_right("half_step_40.pt")
+    assert n_right("model_step_100.pt") > n_right("half_step_40.pt")
     # Each layer must get a gradient, though sampling used its weights without one.
     before, after = weights("half_step_40.pt"), weights("model_step_100.pt")
     moved = {name: (after[name] - x).abs().max() for name, x in before.items() if x.dim() > 1}
@@ -82,12 +82,11 @@ def test_it_starts_a_run_of_its_own_and_resumes_bit_for_bit():
     ("options", "message"),
     [
         (TINY, "name one with -train_from"),
-        ("-train_from stock_step_1.pt", "trained clip4cap model"),
+        ("-train_from stock_step_3.pt", "trained clip4cap model"),
         ("-train_from words_best.pt -captions_per_video 1", "2 or more"),
         ("-train_from words_step_50.pt -save_model words", "would replace"),
     ],
 )
 def test_what_it_cannot_do_is_refused(options, message):
-    train(f"{STOCK_RNN} -train_steps 1 -save_model stock")
     with pytest.raises(SystemExit, match=message):
         train(f"-scst {options}")

@@ -1,0 +1,1 @@
+"""The image models: presets, loading, our own ViT, text towers and tuned weights."""

@@ -1,0 +1,1 @@
+"""Finding, probing and decoding video files, in worker processes. Never imports torch."""

@@ -1,0 +1,175 @@
+"""Decoding the sampled frames of one video, at the size that a model takes."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, dropwhile
+from pathlib import Path
+
+import av
+import numpy as np
+
+from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
+from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Framing, Sampling
+from onmt_clip4cap.extractors.video.packets import DECODER_OPTIONS, opened, read_packets
+from onmt_clip4cap.extractors.video.pictures import Converter
+from onmt_clip4cap.extractors.video.probing import INDEXED_CONTAINERS, Video, probe
+from onmt_clip4cap.extractors.video.workers import PROGRESS, VideoError, borrowed_worker
+from onmt_clip4cap.storage import PathLike
+
+MAX_REORDERING = 16  # H.264 and H.265 store a frame at most this far from where it is shown
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Frames that are decoded in one go, by their times in seconds."""
+
+    wanted: list[float]
+    key_frame: float | None = None  # where to begin, if not at the start of the file
+    seek_to: float = 0  # safely before that key frame
+
+
+@dataclass(frozen=True)
+class FrameReader:
+    """Turns video files into ``(size, size, 3)`` RGB frames, as a player would show them."""
+
+    sampling: Sampling
+    framing: Framing
+    timeout_seconds: float = DEFAULT_HARDWARE.timeout_seconds
+    n_threads: int = 1  # for each video
+
+    def frames(self, path: PathLike) -> Iterator[np.ndarray]:
+        """Yield the sampled frames in order, or raise :class:`VideoError` naming the file."""
+        try:
+            yield from self._sample(probe(Path(path), self.timeout_seconds))
+        except VideoError as error:
+            raise VideoError(f"{path}: {error}") from None
+
+    def _sample(self, video: Video) -> Iterable[np.ndarray]:
+        sampled = first_of_each_interval(video.frame_seconds, self.sampling.frames_per_second)
+        if not self.sampling.max_frames:
+            return (frame for _, frame in self.scan(video, len(sampled)))
+        if video.has_exact_times:
+            kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
+            if len(frames := self._pick(video, kept)) == len(kept):
+                return frames
+        frames, n_found = self._scan_and_thin(video, len(sampled))
+        if n_found != len(sampled):  # some stored frames are never shown
+            frames, _ = self._scan_and_thin(video, n_found)
+        return frames
+
+    def _pick(self, video: Video, indices: np.ndarray) -> list[np.ndarray]:
+        """Return these frames of the video, or fewer if some cannot be decoded."""
+        stretches = plan_stretches(video, indices)
+        with borrowed_worker() as worker:
+            return list(worker.call(self.timeout_seconds, _picked, self, video.url, stretches))
+
+    def _scan_and_thin(self, video: Video, n_expected: int) -> tuple[list[np.ndarray], int]:
+        kept = set(thin_evenly(n_expected, self.sampling.max_frames).tolist())
+        frames, index = [], -1
+        for index, (_, frame) in enumerate(self.scan(video, n_expected)):
+            if index in kept:
+                frames.append(frame)
+        return frames, index + 1
+
+    def scan(self, video: Video, n_expected: int) -> Iterator[tuple[float, np.ndarray]]:
+        """Decode the whole video, and yield each interval's first frame after its time."""
+        n_found = 0
+        with borrowed_worker() as worker:
+            for timed_frame in worker.call(self.timeout_seconds, _scanned, self, video.url):
+                n_found += 1
+                yield timed_frame
+            messages = worker.messages
+        if n_found == 0 or (messages and n_found < 0.9 * n_expected - 1):
+            raise VideoError(
+                f"it is damaged: {n_found} of its {n_expected} sampled frames could be decoded "
+                f"({messages or 'FFmpeg gave no reason'})"
+            )
+
+
+def plan_stretches(video: Video, indices: np.ndarray) -> list[Stretch]:
+    """Group the wanted frames, to jump ahead wherever the next one's key frame is far enough."""
+    seconds = video.frame_seconds
+    stretches: list[Stretch] = []
+    reached = 0
+    for index, key in zip(indices, video.key_frame_before[indices], strict=True):
+        if key > reached + MAX_REORDERING:
+            stretches.append(Stretch([], seconds[key], seconds[key - MAX_REORDERING]))
+        elif not stretches:
+            stretches.append(Stretch([]))
+        stretches[-1].wanted.append(seconds[index])
+        reached = index
+    return stretches
+
+
+# What follows runs in a worker.
+
+
+def _scanned(reader: FrameReader, url: str) -> Iterator[tuple[float, np.ndarray]]:
+    with opened(url, av.logging.ERROR) as (container, stream):
+        convert = _start(reader, stream)
+        first, now, last_interval = None, 0, -1.0
+        for frame in _decoded(stream, read_packets(container, stream)):
+            stamp = frame.dts if frame.pts is None else frame.pts
+            now = now + frame.duration if stamp is None else stamp
+            first = now if first is None else first
+            elapsed_seconds = (now - first) * float(stream.time_base or 0)
+            interval = interval_of(elapsed_seconds, reader.sampling.frames_per_second)
+            if interval > last_interval:
+                last_interval = interval
+                yield elapsed_seconds, convert(frame)
+            yield PROGRESS
+
+
+def _picked(reader: FrameReader, url: str, stretches: list[Stretch]) -> Iterator[np.ndarray]:
+    with opened(url, av.logging.ERROR) as (container, stream):
+        convert, tick_seconds = _start(reader, stream), float(stream.time_base or 0)
+        packets = read_packets(container, stream)
+        for stretch in stretches:
+            key = None if stretch.key_frame is None else round(stretch.key_frame / tick_seconds)
+            if key is not None and container.format.name.startswith(INDEXED_CONTAINERS):
+                container.seek(round(stretch.seek_to / tick_seconds), stream=stream)
+                packets = read_packets(container, stream)
+            wanted = {round(seconds / tick_seconds) for seconds in stretch.wanted}
+            for frame in _decoded(stream, _needed(stream, packets, key, set(wanted))):
+                if frame.pts in wanted:
+                    wanted.remove(frame.pts)
+                    yield convert(frame)
+                yield PROGRESS
+            stream.codec_context.flush_buffers()
+
+
+def _start(reader: FrameReader, stream: av.VideoStream) -> Converter:
+    codec = stream.codec_context
+    codec.options = dict(DECODER_OPTIONS)
+    codec.thread_type, codec.thread_count = "AUTO", reader.n_threads
+    codec.open()
+    return Converter(stream, reader.framing)
+
+
+def _needed(
+    stream: av.VideoStream, packets: Iterator[av.Packet], key: int | None, awaited: set[int | None]
+) -> Iterator[av.Packet]:
+    """Go from the key frame to the last awaited time, skipping the frames that nothing needs."""
+    codec = stream.codec_context
+    # No H.264 frame depends on a "non-reference" one. In H.265 a higher temporal layer can.
+    can_skip = codec.name == "h264"
+    for packet in dropwhile(lambda packet: key not in (None, packet.pts), packets):
+        is_awaited = packet.pts in awaited and not packet.is_discard
+        codec.skip_frame = "NONREF" if can_skip and not is_awaited else "DEFAULT"
+        yield packet
+        if is_awaited:
+            awaited.remove(packet.pts)
+        if not awaited:
+            return
+
+
+def _decoded(stream: av.VideoStream, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+    """Yield all the frames of these packets, going on past damaged ones."""
+    for packet in chain(packets, [None]):
+        try:
+            yield from stream.codec_context.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError as error:
+            print(error.strerror, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The layouts of annotation files: delimited tables, JSON and pickles."""
