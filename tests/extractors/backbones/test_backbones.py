@@ -249,4 +249,4 @@ def test_a_dropped_download_gives_one_message(tmp_path):
     assert result.returncode == 0, result.stderr
     words, backbone = result.stdout.splitlines()
     assert words.startswith("cannot get vocab.txt from a/b") and "1000" in words
-    assert backbone.startswith(f"cannot load the backbone {DEFAULT_BACKBONE}: ")
+    assert backbone.startswith("cannot get open_clip_model.safetensors from timm/")
