@@ -42,6 +42,7 @@ class Task:
             *("-data_type", "vec", "-src_dir", self.folder / "features", "-overwrite"),
             *("-train_src", self.folder / "train.src", "-train_tgt", self.folder / "train.tgt"),
             *("-save_data", self.folder / name, "-tgt_words_min_frequency", 4),
+            *("-tgt_seq_length", 50),  # stock's default, so that both sides keep the same captions
         ]
 
     def train_options(self, data: str, model: str) -> list[object]:

@@ -61,7 +61,7 @@ def test_other_versions_of_the_libraries_work(tmp_path, versions):
         versions = "\n".join(f"{bound[1]}=={bound[2]}" for bound in bounds if bound)
     (tmp_path / "wanted.txt").write_text(versions)
     shell(f"{sys.executable} -m pip install --no-deps --target . -r wanted.txt", cwd=tmp_path)
-    tests = "model/test_vocabulary.py extractors/test_backbones.py extractors/test_matching.py"
+    tests = "model/test_vocabulary.py extractors/backbones extractors/vtm/test_matching.py"
     # Plugins are found through the installed versions, and may be absent from these.
     variables = {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     shell(f"{sys.executable} -m pytest {tests}", cwd=ROOT / "tests", env=os.environ | variables)
