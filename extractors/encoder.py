@@ -16,6 +16,7 @@ from onmt_clip4cap.extractors.backbones.tuned import load_weights
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, DEFAULT_SAMPLING, Hardware, Sampling
 from onmt_clip4cap.extractors.video.frames import FrameReader
 from onmt_clip4cap.extractors.video.read_ahead import decode_ahead
+from onmt_clip4cap.extractors.video.spans import WHOLE, Span
 from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.manifests import BackboneId, Manifest
@@ -76,21 +77,24 @@ class VideoEncoder:
         batch = np.repeat(frames, 2, axis=0) if len(frames) == 1 else frames
         return self._encode(torch.from_numpy(batch))[: len(frames)].float().cpu().numpy()
 
-    def encode_video(self, path: PathLike) -> np.ndarray:
+    def encode_video(self, path: PathLike, span: Span = WHOLE) -> np.ndarray:
         """Return one video's float32 ``(n_frames, dim)`` features."""
-        [(_, outcome)] = self.encode_videos([path])
+        [(_, outcome)] = self.encode_videos([path], span)
         if isinstance(outcome, VideoError):
             raise outcome
         return outcome
 
-    def encode_videos(self, paths: Iterable[PathLike]) -> Iterator[tuple[Path, Outcome]]:
+    def encode_videos(
+        self, paths: Iterable[PathLike], span: Span = WHOLE
+    ) -> Iterator[tuple[Path, Outcome]]:
         """Yield each path, in order, with its features or with the error that says why not.
 
         Later videos are decoded meanwhile, and a batch of frames can span videos.
         """
         batch = _PendingFrames(self.encode_frames)
         waiting: deque[_Job] = deque()
-        for path, frames in decode_ahead(map(Path, paths), self.reader, self.hardware.decoders):
+        videos = decode_ahead(map(Path, paths), self.reader, self.hardware.decoders, span)
+        for path, frames in videos:
             job = _Job(path)
             try:
                 for frame in frames:

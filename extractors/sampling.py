@@ -4,8 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from onmt_clip4cap.extractors.settings import Sampling
+
 # Matroska rounds times to milliseconds, which can move a frame to just before its interval.
 TIMESTAMP_SLACK_SECONDS = 0.0007
+
+
+def choose_frames(frame_seconds: np.ndarray, end_seconds: float, sampling: Sampling) -> np.ndarray:
+    """Return the indices to encode, of frames that start at these times and last until the end."""
+    if sampling.frames:
+        middles = middles_of(frame_seconds[0], end_seconds, sampling.frames)
+        return np.unique(frame_seconds.searchsorted(middles + TIMESTAMP_SLACK_SECONDS) - 1)
+    sampled = first_of_each_interval(frame_seconds, sampling.frames_per_second)
+    return sampled[thin_evenly(len(sampled), sampling.max_frames)]
+
+
+def middles_of(start: float, end: float, n_parts: int) -> np.ndarray:
+    """Return the middle of each of ``n_parts`` equal parts."""
+    return np.linspace(start, end, 2 * n_parts + 1)[1::2]
 
 
 def thin_evenly(n_frames: int, max_frames: int) -> np.ndarray:

@@ -3,11 +3,16 @@
 # Nothing is imported until used: the start-up hook loads this package in every Python process.
 __version__ = "0.3.0"
 
-_HOMES = {"Captioner": "decoding.captioner", "train_captioner": "training.launching"}
+_HOMES = {
+    "Captioner": "decoding.captioner",
+    "VideoIndex": "extractors.vtm.search",
+    "train_captioner": "training.launching",
+}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner as Captioner
+    from onmt_clip4cap.extractors.vtm.search import VideoIndex as VideoIndex
     from onmt_clip4cap.training.launching import train_captioner as train_captioner
 else:
 

@@ -1,23 +1,46 @@
 """Decoding the sampled frames of one video, at the size that a model takes."""
 
+import logging
+import math
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, dropwhile
+from datetime import timedelta
+from itertools import chain, dropwhile, pairwise
 from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
-from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
+from onmt_clip4cap.extractors.sampling import (
+    TIMESTAMP_SLACK_SECONDS,
+    first_of_each_interval,
+    interval_of,
+    thin_evenly,
+)
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Framing, Sampling
-from onmt_clip4cap.extractors.video.packets import DECODER_OPTIONS, opened, read_packets
+from onmt_clip4cap.extractors.video.packets import (
+    DECODER_OPTIONS,
+    INDEXED_CONTAINERS,
+    MAX_REORDERING,
+    opened,
+    read_packets,
+)
 from onmt_clip4cap.extractors.video.pictures import Converter
-from onmt_clip4cap.extractors.video.probing import INDEXED_CONTAINERS, Video, probe
+from onmt_clip4cap.extractors.video.probing import Video, probe
+from onmt_clip4cap.extractors.video.spans import WHOLE, Span
 from onmt_clip4cap.extractors.video.workers import PROGRESS, VideoError, borrowed_worker
 from onmt_clip4cap.storage import PathLike
 
-MAX_REORDERING = 16  # H.264 and H.265 store a frame at most this far from where it is shown
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_REPORTS = 10
+STAND_IN_SECONDS = 0.5  # a frame can take the place of an undecodable one this much later
+
+TimedFrame = tuple[float, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -38,21 +61,24 @@ class FrameReader:
     timeout_seconds: float = DEFAULT_HARDWARE.timeout_seconds
     n_threads: int = 1  # for each video
 
-    def frames(self, path: PathLike) -> Iterator[np.ndarray]:
+    def frames(self, path: PathLike, span: Span = WHOLE) -> Iterator[np.ndarray]:
         """Yield the sampled frames in order, or raise :class:`VideoError` naming the file."""
+        n_parts = (self.sampling.frames or 0) if span == WHOLE else 0
         try:
-            yield from self._sample(probe(Path(path), self.timeout_seconds))
+            yield from self._sample(probe(Path(path), self.timeout_seconds, n_parts), span)
         except VideoError as error:
             raise VideoError(f"{path}: {error}") from None
 
-    def _sample(self, video: Video) -> Iterable[np.ndarray]:
+    def _sample(self, video: Video, span: Span) -> Iterable[np.ndarray]:
+        kept = span.choose_frames(video, self.sampling)
+        if span == WHOLE and not self.sampling.max_frames:
+            return (frame for _, frame in self.scan(video, len(kept)))
+        if video.has_exact_times and len(frames := self._pick(video, kept)) == len(kept):
+            return frames
+        if self.sampling.frames or span != WHOLE:
+            elapsed = video.frame_seconds[kept] - video.frame_seconds[0]
+            return (x for _, x in self._read_through(video, len(kept), _nearest, elapsed.tolist()))
         sampled = first_of_each_interval(video.frame_seconds, self.sampling.frames_per_second)
-        if not self.sampling.max_frames:
-            return (frame for _, frame in self.scan(video, len(sampled)))
-        if video.has_exact_times:
-            kept = sampled[thin_evenly(len(sampled), self.sampling.max_frames)]
-            if len(frames := self._pick(video, kept)) == len(kept):
-                return frames
         frames, n_found = self._scan_and_thin(video, len(sampled))
         if n_found != len(sampled):  # some stored frames are never shown
             frames, _ = self._scan_and_thin(video, n_found)
@@ -72,15 +98,29 @@ class FrameReader:
                 frames.append(frame)
         return frames, index + 1
 
-    def scan(self, video: Video, n_expected: int) -> Iterator[tuple[float, np.ndarray]]:
+    def scan(self, video: Video, n_expected: int) -> Iterator[TimedFrame]:
         """Decode the whole video, and yield each interval's first frame after its time."""
-        n_found = 0
+        return self._read_through(video, n_expected, _scanned)
+
+    def _read_through(
+        self,
+        video: Video,
+        n_expected: int,
+        read: Callable[..., Iterator[TimedFrame]],
+        *more: object,
+    ) -> Iterator[TimedFrame]:
+        n_found, reported = 0, time.monotonic()
         with borrowed_worker() as worker:
-            for timed_frame in worker.call(self.timeout_seconds, _scanned, self, video.url):
+            for seconds, frame in worker.call(self.timeout_seconds, read, self, video.url, *more):
                 n_found += 1
-                yield timed_frame
+                yield seconds, frame
+                if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+                    reported = time.monotonic()
+                    clocks = (timedelta(seconds=round(x)) for x in (seconds, video.length_seconds))
+                    logger.info("%s: at %s of %s", Path(video.url).name, *clocks)
             messages = worker.messages
-        if n_found == 0 or (messages and n_found < 0.9 * n_expected - 1):
+        n_spare = 1 if read is _scanned else 0  # the last interval may hold no frame that is shown
+        if n_found == 0 or (messages and n_found < 0.9 * n_expected - n_spare):
             raise VideoError(
                 f"it is damaged: {n_found} of its {n_expected} sampled frames could be decoded "
                 f"({messages or 'FFmpeg gave no reason'})"
@@ -105,20 +145,40 @@ def plan_stretches(video: Video, indices: np.ndarray) -> list[Stretch]:
 # What follows runs in a worker.
 
 
-def _scanned(reader: FrameReader, url: str) -> Iterator[tuple[float, np.ndarray]]:
+def _scanned(reader: FrameReader, url: str) -> Iterator[TimedFrame]:
     with opened(url, av.logging.ERROR) as (container, stream):
-        convert = _start(reader, stream)
-        first, now, last_interval = None, 0, -1.0
-        for frame in _decoded(stream, read_packets(container, stream)):
-            stamp = frame.dts if frame.pts is None else frame.pts
-            now = now + frame.duration if stamp is None else stamp
-            first = now if first is None else first
-            elapsed_seconds = (now - first) * float(stream.time_base or 0)
+        convert, last_interval = _start(reader, stream), -1.0
+        for elapsed_seconds, frame in _timed(container, stream):
             interval = interval_of(elapsed_seconds, reader.sampling.frames_per_second)
             if interval > last_interval:
                 last_interval = interval
                 yield elapsed_seconds, convert(frame)
             yield PROGRESS
+
+
+def _nearest(reader: FrameReader, url: str, wanted: list[float]) -> Iterator[TimedFrame]:
+    """Yield, once each, the frames that start at these times after the first one."""
+    with opened(url, av.logging.ERROR) as (container, stream):
+        convert, n_passed = _start(reader, stream), 0
+        frames = chain(_timed(container, stream), [(math.inf, None)])
+        for (start, frame), (end, _) in pairwise(frames):
+            n_before, n_passed = n_passed, bisect(wanted, end - TIMESTAMP_SLACK_SECONDS, n_passed)
+            is_wanted = n_passed > n_before and wanted[n_before] < start + STAND_IN_SECONDS
+            yield (start, convert(frame)) if frame and is_wanted else PROGRESS
+            if n_passed == len(wanted):
+                return
+
+
+def _timed(
+    container: InputContainer, stream: av.VideoStream
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Decode every frame, and yield it after the seconds since the first."""
+    first, now = None, 0
+    for frame in _decoded(stream, read_packets(container, stream)):
+        stamp = frame.dts if frame.pts is None else frame.pts
+        now = now + frame.duration if stamp is None else stamp
+        first = now if first is None else first
+        yield (now - first) * float(stream.time_base or 0), frame
 
 
 def _picked(reader: FrameReader, url: str, stretches: list[Stretch]) -> Iterator[np.ndarray]:
@@ -144,7 +204,7 @@ def _start(reader: FrameReader, stream: av.VideoStream) -> Converter:
     codec.options = dict(DECODER_OPTIONS)
     codec.thread_type, codec.thread_count = "AUTO", reader.n_threads
     codec.open()
-    return Converter(stream, reader.framing)
+    return Converter(reader.framing, stream.sample_aspect_ratio)
 
 
 def _needed(

@@ -12,6 +12,8 @@ from av.stream import Discard, Disposition
 from onmt_clip4cap.extractors.video.workers import VideoError
 
 MAX_PIXELS = 8192 * 8192
+MAX_REORDERING = 16  # H.264 and H.265 store a frame at most this far from where it is shown
+INDEXED_CONTAINERS = ("mov", "matroska")
 MAX_GAP_SECONDS = 10  # in a broadcast stream, a longer one is a join of two recordings
 
 # Only formats that hold their own frames: playlists and scripts would open other files.

@@ -1,7 +1,8 @@
-"""Turning a decoded frame into a model's square RGB input. This runs in a worker."""
+"""Turning a decoded frame into a model's square RGB input."""
 
 import struct
 from collections.abc import Iterator
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -21,8 +22,8 @@ Filter = tuple[str, str]  # a name and its arguments
 class Converter:
     """Shows one stream's frames as a player would, and frames them for a model."""
 
-    def __init__(self, stream: av.VideoStream, framing: Framing) -> None:
-        self._stream, self._framing = stream, framing
+    def __init__(self, framing: Framing, pixel_aspect: Fraction | None = None) -> None:
+        self._framing, self._pixel_aspect = framing, pixel_aspect
         self._source, self._graph = "", Graph()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
@@ -42,12 +43,12 @@ class Converter:
         """Build the filters anew whenever the kind of frame changes."""
         source = (
             f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
-            f":pixel_aspect={self._stream.sample_aspect_ratio or 1}"
+            f":pixel_aspect={self._pixel_aspect or 1}"
             f":colorspace={frame.colorspace}:range={frame.color_range}"
         )
         if source + pixel_format == self._source:
             return
-        check_shape(frame.width, frame.height, self._stream)
+        check_shape(frame.width, frame.height, self._pixel_aspect)
         filters = [("buffer", source), *_upright(frame), *_framed(self._framing, pixel_format)]
         self._source, self._graph = source + pixel_format, Graph()
         self._graph.threads = 1

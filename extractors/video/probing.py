@@ -4,6 +4,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 
@@ -11,13 +12,18 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from onmt_clip4cap.extractors.video.packets import MAX_PIXELS, opened, read_packets
+from onmt_clip4cap.extractors.video.packets import (
+    INDEXED_CONTAINERS,
+    MAX_PIXELS,
+    opened,
+    read_packets,
+)
+from onmt_clip4cap.extractors.video.skimming import plan_skimming, skim
 from onmt_clip4cap.extractors.video.workers import VideoError, borrowed_worker
 
 MAX_ASPECT_RATIO = 100
 MAX_STORED_FRAMES = 20_000_000  # 92 hours at 60 frames a second
 PACKETS_AT_ONCE = 1000
-INDEXED_CONTAINERS = ("mov", "matroska")
 EXACTLY_TIMED_CONTAINERS = (*INDEXED_CONTAINERS, "mpegts", "flv")
 
 _TOO_LARGE = f"its frames have more than {MAX_PIXELS:,} pixels"
@@ -50,13 +56,17 @@ class _Header:
     delay_seconds: float
 
 
-def probe(path: Path, timeout_seconds: float) -> Video:
-    """List a video's frames, or raise :class:`VideoError` with the reason why it is unusable."""
+def probe(path: Path, timeout_seconds: float, n_parts: int = 0) -> Video:
+    """List a video's frames, or raise :class:`VideoError` with the reason why it is unusable.
+
+    Args:
+        n_parts: only the frames at the ends and around the middles of so many parts are needed.
+    """
     _check_file(path)
     url = f"file:{path.absolute()}"
     with borrowed_worker() as worker:
         try:
-            header, *tables = worker.call(timeout_seconds, _list_packets, url)
+            header, *tables = worker.call(timeout_seconds, _list_packets, url, n_parts)
         except VideoError as error:
             said = f"{worker.messages} {error}"
             reasons = (why for sign, why in _KNOWN_FAILURES.items() if sign in said)
@@ -110,28 +120,30 @@ def _shown_packets(packets: np.ndarray) -> np.ndarray:
 # What follows runs in a worker.
 
 
-def check_shape(width: int, height: int, stream: av.VideoStream) -> None:
+def check_shape(width: int, height: int, pixel_aspect: Fraction | None) -> None:
     """Refuse frames that would take too much memory, as they are or once resized."""
     if width * height > MAX_PIXELS:
         raise VideoError(_TOO_LARGE)
     if width * height == 0:
         raise VideoError(f"its first frames cannot be decoded, or {_TOO_LARGE}")
-    aspect_ratio = width * (stream.sample_aspect_ratio or 1) / height
+    aspect_ratio = width * (pixel_aspect or 1) / height
     if not 1 / MAX_ASPECT_RATIO <= aspect_ratio <= MAX_ASPECT_RATIO:
         raise VideoError(f"one side of its frames is over {MAX_ASPECT_RATIO} times the other")
 
 
-def _list_packets(url: str) -> Iterator:
+def _list_packets(url: str, n_parts: int) -> Iterator:
     """Yield a header, and then tables with five numbers for each packet, NaN where unknown."""
     with opened(url, av.logging.WARNING) as (container, stream):
-        check_shape(stream.width, stream.height, stream)
+        check_shape(stream.width, stream.height, stream.sample_aspect_ratio)
         tick_seconds = float(stream.time_base or 0)
         delay = (stream.start_time or 0) * tick_seconds - (container.start_time or 0) / av.time_base
         stated_seconds = _stated_seconds(container, stream)
         yield _Header(container.format.name, tick_seconds, stated_seconds, max(delay, 0))
+        times = plan_skimming(url, stated_seconds, n_parts)
+        packets = skim(container, stream, times) if times else read_packets(container, stream)
         rows = (
             (packet.pts, packet.dts, packet.duration, packet.is_keyframe, packet.is_discard)
-            for packet in read_packets(container, stream)
+            for packet in packets
         )
         n_packets = 0
         while table := list(islice(rows, PACKETS_AT_ONCE)):

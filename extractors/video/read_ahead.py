@@ -11,6 +11,7 @@ import numpy as np
 
 from onmt_clip4cap.compute.threads import drawn_ahead, thread_pool
 from onmt_clip4cap.extractors.video.frames import FrameReader
+from onmt_clip4cap.extractors.video.spans import WHOLE, Span
 
 FRAMES_AHEAD = 64  # of each video, which is what keeps memory from growing with its length
 MAX_AUTOMATIC_DECODERS = 32
@@ -20,7 +21,7 @@ Frames = Iterator[np.ndarray]
 
 
 def decode_ahead(
-    paths: Iterable[Path], reader: FrameReader, n_decoders: int = 0
+    paths: Iterable[Path], reader: FrameReader, n_decoders: int = 0, span: Span = WHOLE
 ) -> Iterator[tuple[Path, Frames]]:
     """Yield each path with its frames, in order. A bad video's frames raise ``VideoError``."""
     n_cores = max(len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
@@ -33,7 +34,7 @@ def decode_ahead(
     with thread_pool(n_decoders) as pool:
 
         def start(path: Path) -> tuple[Path, Frames]:
-            frames = reader.frames(path)
+            frames = reader.frames(path, span)
             return path, _keep_ahead(pool, frames, pool.submit(_take, frames))
 
         yield from drawn_ahead(map(start, chain(first, paths)), 2 * n_decoders)

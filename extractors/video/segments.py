@@ -13,7 +13,7 @@ from PIL import Image
 
 from onmt_clip4cap.compute.threads import drawn_ahead, thread_pool
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.sampling import first_of_each_interval, interval_of, thin_evenly
+from onmt_clip4cap.extractors.sampling import choose_frames, first_of_each_interval, interval_of
 from onmt_clip4cap.extractors.settings import Sampling
 from onmt_clip4cap.extractors.video.frames import FrameReader
 from onmt_clip4cap.extractors.video.probing import probe
@@ -87,11 +87,11 @@ def _segments(
         if abandoned.is_set():
             return
         if cut is not None and cut <= video.length_seconds - shortest:
-            yield _segment(start, cut, held, reader.sampling, video.delay_seconds)
+            yield _segment(start, cut, held, reader.sampling, rate, video.delay_seconds)
             start, held = cut, []
         held.append((seconds, frame))
     end = max(video.length_seconds, held[-1][0] + SHORTEST_LENGTH_SECONDS / 10)
-    yield _segment(start, end, held, reader.sampling, video.delay_seconds)
+    yield _segment(start, end, held, reader.sampling, rate, video.delay_seconds)
 
 
 def _scanning_rate(sampling: Sampling, length: Length, video_seconds: float) -> float:
@@ -100,15 +100,24 @@ def _scanning_rate(sampling: Sampling, length: Length, video_seconds: float) -> 
         least, longest = SCENE_FRAMES_PER_SECOND, MAX_SCENE_SECONDS
     else:
         least, longest = 1 / length, min(length, max(video_seconds, MIN_SECONDS))
-    return min(max(sampling.frames_per_second, least), MAX_FRAMES_HELD / longest)
+    # Every other frame is then a part's middle.
+    wanted = 2 * sampling.frames / longest if sampling.frames else sampling.frames_per_second
+    return min(max(wanted, least), MAX_FRAMES_HELD / longest)
 
 
 def _segment(
-    start: float, end: float, held: TimedFrames, sampling: Sampling, delay_seconds: float
+    start: float,
+    end: float,
+    held: TimedFrames,
+    sampling: Sampling,
+    rate: float,
+    delay_seconds: float,
 ) -> Segment:
     times, frames = zip(*held, strict=True)
-    sampled = first_of_each_interval(np.array(times), sampling.frames_per_second)
-    kept = sampled[thin_evenly(len(sampled), sampling.max_frames)]
+    seconds = np.array(times)
+    if sampling.frames:  # a frame stands for the start of its interval, which it just follows
+        seconds = interval_of(seconds, rate) / rate
+    kept = choose_frames(seconds, end, sampling)
     return Segment(start + delay_seconds, end + delay_seconds, np.stack([frames[i] for i in kept]))
 
 

@@ -8,6 +8,7 @@ from onmt_clip4cap.extractors.settings import Sampling
 
 FRAME_CHOICES = ("tsn", "fixed")
 RETRIEVAL_SAMPLING = Sampling(max_frames=12)  # CLIP4Clip's
+N_MATCHES = 10  # that a search gives
 
 
 def _require_at_least(settings: object, **minima: float) -> None:

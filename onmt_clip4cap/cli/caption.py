@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=formats,
     )
     add("-o --output FILE", "in place of stdout; a folder for the subtitles of several videos")
+    add("--embed", "write a copy of each video with the captions as a subtitle track, to -o")
     add("--consensus N", "choose among N sampled captions, in place of beam search", 0)
     add_features(options_of(parser, "features", "By default, as the checkpoint records them."))
     add_hardware(parser)
@@ -37,11 +38,11 @@ def run(args: argparse.Namespace) -> None:
 
     hardware = settings_from(args, Hardware)
     models = [args.checkpoint, args.vtm]
-    job = CaptionJob(args.videos, args.output, args.format, args.segment, models)
+    job = CaptionJob(args.videos, args.output, args.format, args.segment, models, args.embed)
 
     from onmt_clip4cap.decoding.captioner import Captioner
 
     features = args.backbone, args.vtm, args.fps, args.max_frames
-    captioner = Captioner(args.checkpoint, *features, hardware, args.consensus)
+    captioner = Captioner(args.checkpoint, *features, hardware, args.consensus, args.frames)
     if failed := job.run(captioner):
         raise InputError(f"{len(failed)} could not be captioned: {listed(failed)}")

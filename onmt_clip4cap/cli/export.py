@@ -20,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from onmt_clip4cap.decoding.export import export
 
-    export(
-        args.checkpoint, args.output, args.backbone, args.vtm, args.fps, args.max_frames, args.fp32
-    )
+    features = args.backbone, args.vtm, args.fps, args.max_frames
+    export(args.checkpoint, args.output, *features, args.fp32, args.frames)
     after, before = (Path(path).stat().st_size / 1e6 for path in (args.output, args.checkpoint))
     logger.info("%s: %.1f MB, from %.1f MB", args.output, after, before)

@@ -34,12 +34,13 @@ def _shard(text: str) -> tuple[int, int]:
 
 def run(args: argparse.Namespace) -> None:
     hardware = settings_from(args, Hardware)
-    Sampling().overridden(args.fps, args.max_frames)  # which refuses bad values at once
+    chosen = args.fps, args.max_frames, args.frames
+    Sampling().overridden(*chosen)  # which refuses bad values at once
 
     from onmt_clip4cap.compute.processes import Process
     from onmt_clip4cap.extractors.extraction import extract, sampling_in, wait_for_other_processes
 
-    sampling = sampling_in(args.output).overridden(args.fps, args.max_frames)
+    sampling = sampling_in(args.output).overridden(*chosen)
     features = args.output, args.backbone, args.vtm, sampling
     share = Process(*args.shard) if args.shard else None
     done = extract(args.sources, *features, hardware, share, args.overwrite)

@@ -19,6 +19,7 @@ COMMANDS = (
     "stops",
     "vote",
     "caption",
+    "search",
     "export",
     "report",
     "setup",

@@ -9,7 +9,6 @@ from onmt_clip4cap.extractors.settings import (
     DEFAULT_BACKBONE,
     ENCODER_PRECISIONS,
     Hardware,
-    Sampling,
 )
 from onmt_clip4cap.metrics.names import METRIC_KEYS, SCORING_METRICS
 
@@ -63,11 +62,11 @@ def add_weights(add: Callable) -> None:
     add("--vtm FILE", "tuned weights from 'vtm train', or a CLIP4Clip meanP checkpoint")
 
 
-def add_features(add: Callable, default: Sampling | None = None) -> None:
+def add_features(add: Callable) -> None:
     add_weights(add)
-    rate, most = (default.frames_per_second, default.max_frames) if default else (None, None)
-    add("--fps RATE", "frames to take a second", rate, type=float)
-    add("--max-frames N", "thin those evenly to at most N a video; 0 keeps all", most, type=int)
+    add("--fps RATE", "frames to take a second", type=float)
+    add("--max-frames N", "thin those evenly to at most N a video; 0 keeps all", type=int)
+    add("--frames N", "in place of those two, take the middles of N equal parts", type=int)
 
 
 def add_device(add: Callable, precisions: tuple[str, ...] = ENCODER_PRECISIONS) -> None:

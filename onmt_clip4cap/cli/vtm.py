@@ -11,7 +11,7 @@ from onmt_clip4cap.cli.options import (
     options_of,
     settings_from,
 )
-from onmt_clip4cap.extractors.settings import Hardware, Sampling
+from onmt_clip4cap.extractors.settings import Hardware
 from onmt_clip4cap.extractors.vtm.settings import RETRIEVAL_SAMPLING, Recipe, Resources
 
 _HELP = {
@@ -69,7 +69,7 @@ def _add_eval_arguments(parser: argparse.ArgumentParser) -> None:
         "--split train|val|test", "the part to take of captions with splits", "test", choices=splits
     )
     add("--json", "print one JSON object")
-    add_features(options_of(parser, "features"), RETRIEVAL_SAMPLING)
+    add_features(options_of(parser, "features", f"By default, {RETRIEVAL_SAMPLING}."))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -95,7 +95,8 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    sampling, hardware = Sampling(args.fps, args.max_frames), settings_from(args, Hardware)
+    sampling = RETRIEVAL_SAMPLING.overridden(args.fps, args.max_frames, args.frames)
+    hardware = settings_from(args, Hardware)
 
     from onmt_clip4cap.extractors.vtm.captioned import read_captioned_videos
 

@@ -18,6 +18,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.corpora.readers.delimited import as_cell
+from onmt_clip4cap.decoding.embedding import check_copy, embed_captions, name_of_copy
 from onmt_clip4cap.decoding.journal import Journal, Record
 from onmt_clip4cap.decoding.subtitles import Cue, printable, srt_blocks, timestamp, vtt_blocks
 from onmt_clip4cap.errors import InputError
@@ -47,6 +48,7 @@ class CaptionJob:
         format: One of ``FORMATS``; by default, what ``output`` ends in.
         segment: Caption pieces of this many seconds, or ``"scenes"``.
         models: Files that ``output`` must not replace.
+        embed: Write copies of the videos that have the captions as a subtitle track.
     """
 
     def __init__(
@@ -56,12 +58,15 @@ class CaptionJob:
         format: str | None = None,
         segment: Length | None = None,
         models: Sequence[PathLike | None] = (),
+        embed: bool = False,
     ) -> None:
+        if embed and (format or not output):
+            raise InputError("--embed takes no --format, and needs -o: a new video, or a folder")
         if segment is not None:
             check_length(segment)
         named = format_named_by(Path(output or ""))
-        self._format = format or (named if named in FORMATS else "text")
-        self._output, self._segment = output, segment
+        self._format = "srt" if embed else format or (named if named in FORMATS else "text")
+        self._output, self._segment, self._embed = output, segment, embed
         found = (videos_in(path) if path.is_dir() else [path] for path in map(Path, sources))
         self._videos = [video for videos in found for video in videos]
         self._names_videos = len(sources) > 1 or any(Path(path).is_dir() for path in sources)
@@ -73,7 +78,13 @@ class CaptionJob:
                 raise InputError("subtitles of several videos need a folder: give -o DIR")
             find_videos(x for x in self._videos if x.exists())  # refuses two of one name
             for video in self._videos:
-                check_output(self._file_in(output, video), [video, *models], chosen=self._format)
+                file = self._file_in(output, video)
+                if embed:
+                    check_copy(file, may_exist=True)  # an interrupted job may have made it
+                else:
+                    check_output(file, [video, *models], chosen=self._format)
+        elif embed and output:
+            check_copy(Path(output))
         elif is_folder:
             raise InputError(f"{output} is a folder; {self._format} goes to one file")
         elif output:
@@ -83,7 +94,7 @@ class CaptionJob:
         """Write the captions. Return the videos that could not be decoded, which are logged."""
         self._failed = []
         length = self._segment or (math.inf if self._format in SUBTITLES else None)
-        journal = Journal(self._journal_file(), f"{captioner.identity} {length}")
+        journal = Journal(self._journal_file(), f"{captioner.identity} {length} {self._embed}")
         results = self._results(captioner, length, journal)
         with logging_redirect_tqdm(), suppress(_NothingCaptioned):
             if self._format in SUBTITLES:
@@ -97,7 +108,8 @@ class CaptionJob:
         return self._failed
 
     def _file_in(self, folder: PathLike, video: Path) -> Path:
-        return Path(folder, f"{video.stem}.{self._format}")  # spelt as players look for it
+        beside = f"{video.stem}.{self._format}"  # spelt as players look for it
+        return Path(folder, name_of_copy(video) if self._embed else beside)
 
     def _journal_file(self) -> Path | None:
         if not self._output:
@@ -130,7 +142,10 @@ class CaptionJob:
             output = self._file_in(output, video)
         cues = (Cue(x["start"], x["end"], x["caption"]) for x in records)
         try:
-            _write(SUBTITLES[self._format](cues), output)
+            if not (self._embed and output):
+                _write(SUBTITLES[self._format](cues), output)
+            elif not (isinstance(records, list) and Path(output).exists()):  # from the journal
+                embed_captions(video, cues, Path(output))
         except VideoError as error:
             self._fail(video, error)
 

@@ -1,5 +1,6 @@
 """From a checkpoint and video files to captions."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,10 +13,19 @@ from onmt_clip4cap.compute.devices import choose_device
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
+from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.encoder import VideoEncoder
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
 from onmt_clip4cap.extractors.video.files import fingerprint
 from onmt_clip4cap.extractors.video.segments import Length, decode_segments
+from onmt_clip4cap.extractors.video.sources import (
+    Encoded,
+    Pictures,
+    are_pictures,
+    as_file,
+    frame_pictures,
+)
+from onmt_clip4cap.extractors.video.spans import WHOLE, Span
 from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage import PathLike
 
@@ -35,6 +45,7 @@ class Captioner:
         max_frames: In place of the limit that the checkpoint records.
         hardware: The device, the precision and the number of decoders.
         consensus: Choose among this many sampled captions, in place of beam search.
+        frames: Take the middles of this many equal parts, in place of the recorded sampling.
     """
 
     def __init__(
@@ -46,12 +57,13 @@ class Captioner:
         max_frames: int | None = None,
         hardware: Hardware = DEFAULT_HARDWARE,
         consensus: int = 0,
+        frames: int | None = None,
     ) -> None:
         self._model = model = load_model(checkpoint, choose_device(hardware.device))
         self._search = model.search(hardware.precision)
         if consensus:
             self._search.consensus = model.consensus(consensus)
-        sampling = sampling_of(model, frames_per_second, max_frames)
+        sampling = sampling_of(model, frames_per_second, max_frames, frames)
         image_model = load_image_model(model, backbone, vtm)
         self._encoder = VideoEncoder(image_model, sampling=sampling, hardware=hardware)
         # All that decides the captions, by which a job knows what an earlier one has left it.
@@ -60,9 +72,25 @@ class Captioner:
             f"{hardware.precision} {consensus}"
         )
 
-    def caption(self, video: PathLike) -> str:
-        """Return one sentence for a video. Raises ``VideoError`` if it cannot be decoded."""
-        return self._captions([self._encoder.encode_video(video)])[0]
+    def caption(
+        self, video: Encoded | Pictures, start: float | None = None, end: float | None = None
+    ) -> str:
+        """Return one sentence for a video. Raises ``VideoError`` if it cannot be decoded.
+
+        Args:
+            video: A path, a video file's bytes, an open binary file, PIL images, or RGB frames
+                in a ``uint8`` array of shape ``(n_frames, height, width, 3)``.
+            start: Where to begin, in seconds as a player counts them.
+            end: Where to stop.
+        """
+        span = Span(start or 0, math.inf if end is None else end)
+        if not are_pictures(video):
+            with as_file(video) as path:  # type: ignore[arg-type]
+                return self._captions([self._encoder.encode_video(path, span)])[0]
+        if span != WHOLE:
+            raise InputError("frames have no times, so give only those from the start to the end")
+        frames = frame_pictures(video, self._encoder.reader.sampling, self._encoder.reader.framing)
+        return self._captions([self._encoded(frames, "the frames")])[0]
 
     def caption_all(self, videos: Iterable[PathLike]) -> Iterator[tuple[Path, str | VideoError]]:
         """Yield each video, in order, with its sentence or with the error that says why not.
@@ -76,7 +104,7 @@ class Captioner:
             for path, outcome in batch:
                 yield path, outcome if isinstance(outcome, VideoError) else next(captions)
 
-    def caption_segments(self, video: PathLike, length: Length = "scenes") -> Iterator[Cue]:
+    def caption_segments(self, video: Encoded, length: Length = "scenes") -> Iterator[Cue]:
         """Caption a video piece by piece as it is decoded, and join neighbours that read the same.
 
         Args:
@@ -84,16 +112,19 @@ class Captioner:
         """
         return merge_repeats(self._cues(video, length))
 
-    def _cues(self, video: PathLike, length: Length) -> Iterator[Cue]:
-        encoded = (
-            (start, end, self._encoder.encode_frames(frames))
-            for start, end, frames in decode_segments(video, self._encoder.reader, length)
-        )
-        for batch in _batches(encoded):
-            starts, ends, features = zip(*batch, strict=True)
-            if not all(np.isfinite(frames).all() for frames in features):
-                raise VideoError(f"{video}: its features are not finite; try --precision fp32")
-            yield from map(Cue, starts, ends, self._captions(features))
+    def _cues(self, video: Encoded, length: Length) -> Iterator[Cue]:
+        with as_file(video) as path:
+            segments = decode_segments(path, self._encoder.reader, length)
+            encoded = ((start, end, self._encoded(x, path)) for start, end, x in segments)
+            for batch in _batches(encoded):
+                starts, ends, features = zip(*batch, strict=True)
+                yield from map(Cue, starts, ends, self._captions(features))
+
+    def _encoded(self, frames: np.ndarray, source: object) -> np.ndarray:
+        features = self._encoder.encode_frames(frames)
+        if not np.isfinite(features).all():
+            raise VideoError(f"{source}: its features are not finite; try --precision fp32")
+        return features
 
     def _captions(self, videos: Sequence[np.ndarray]) -> list[str]:
         origin = self._encoder.manifest.weights.backbone

@@ -36,6 +36,7 @@ def export(
     frames_per_second: float | None = None,
     max_frames: int | None = None,
     fp32: bool = False,
+    frames: int | None = None,
 ) -> None:
     """Copy a checkpoint without its optimizer and private paths, and with its tuned CLIP, if any.
 
@@ -45,6 +46,7 @@ def export(
         frames_per_second: The rate to record, in place of the checkpoint's.
         max_frames: The limit to record, in place of the checkpoint's.
         fp32: Do not round the weights to 16 bits.
+        frames: Record the middles of this many equal parts as the sampling.
     """
     check_copy_output(output, [checkpoint, vtm], is_export=True)
     model = load_model(checkpoint, torch.device("cpu"))
@@ -58,7 +60,7 @@ def export(
             extras[TOWER_KEY] = _embedded(image_model, packer)
     if weights:
         weights = replace(weights, backbone=_without_folders(weights.backbone))
-        sampling = sampling_of(model, frames_per_second, max_frames)
+        sampling = sampling_of(model, frames_per_second, max_frames, frames)
         precisions = model.manifest.precisions if model.manifest else ()
         extras["features"] = Manifest(weights, sampling, precisions).to_dict()
     else:

@@ -36,12 +36,14 @@ def load_image_model(
     return embedded or load_recorded(wanted, model.source, backbone, vtm), wanted
 
 
-def sampling_of(model: LoadedModel, rate: float | None, max_frames: int | None) -> Sampling:
+def sampling_of(
+    model: LoadedModel, rate: float | None, max_frames: int | None, frames: int | None
+) -> Sampling:
     """Sample as the model's features were or, if that is unknown, as ``clip4cap extract`` does."""
     recorded = model.manifest.sampling if model.manifest else DEFAULT_SAMPLING
-    sampling = recorded.overridden(rate, max_frames)
+    sampling = recorded.overridden(rate, max_frames, frames)
     # Frames that the model would thin out need not be encoded.
-    return sampling.overridden(None, sampling.max_frames or model.opt.max_frames)
+    return sampling if sampling.max_frames else sampling.overridden(None, model.opt.max_frames)
 
 
 def _load_embedded(source: str, wanted: BackboneId, backbone: str | None) -> Backbone | None:

@@ -11,15 +11,18 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_FRAMES_PER_SECOND = 1000
+MAX_PARTS = 1000
 UNRECORDED = "unrecorded/*"  # among tuning videos, those that earlier weights did not name
+_TWO_WAYS = "--frames takes the place of --fps and --max-frames; give one or the others"
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Which frames of a video are encoded."""
+    """Which frames of a video are encoded: by a rate and a limit, or else by ``frames``."""
 
     frames_per_second: float = 1.0
     max_frames: int = 20  # 0 keeps all
+    frames: int | None = None  # take the middles of this many equal parts
 
     def __post_init__(self) -> None:
         if not 0 < self.frames_per_second <= MAX_FRAMES_PER_SECOND:
@@ -29,12 +32,39 @@ class Sampling:
             )
         if self.max_frames < 0:
             raise InputError(f"--max-frames must be 0 (keep all) or more, not {self.max_frames}")
+        if self.frames is not None:
+            if not 0 < self.frames <= MAX_PARTS:
+                raise InputError(f"--frames must be from 1 to {MAX_PARTS}, not {self.frames}")
+            if Sampling(self.frames_per_second, self.max_frames) != Sampling():
+                raise InputError(_TWO_WAYS)
 
-    def overridden(self, frames_per_second: float | None, max_frames: int | None) -> "Sampling":
+    def overridden(
+        self, frames_per_second: float | None, max_frames: int | None, frames: int | None = None
+    ) -> "Sampling":
+        if frames_per_second is None and max_frames is None:
+            return self if frames is None else Sampling(frames=frames)
+        if frames is not None:
+            raise InputError(_TWO_WAYS)
         rate = self.frames_per_second if frames_per_second is None else frames_per_second
         return Sampling(rate, self.max_frames if max_frames is None else max_frames)
 
+    def to_dict(self) -> dict[str, float]:
+        if self.frames:
+            return {"frames": self.frames}
+        return {"frames_per_second": self.frames_per_second, "max_frames": self.max_frames}
+
+    @classmethod
+    def from_dict(cls, content: object) -> "Sampling | None":
+        match content:
+            case {"frames": int(frames)}:
+                return cls(frames=frames)
+            case {"frames_per_second": int() | float() as rate, "max_frames": int(most)}:
+                return cls(rate, most)
+        return None
+
     def __str__(self) -> str:
+        if self.frames:
+            return f"the middles of {self.frames} equal parts"
         limit = f"at most {self.max_frames}" if self.max_frames else "all kept"
         return f"{self.frames_per_second:g} frames a second, {limit}"
 
@@ -83,7 +113,9 @@ class Manifest:
         return f"{self.weights} at {self.sampling}"
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        return {"format_version": FORMAT_VERSION, **asdict(self)} | {
+            "sampling": self.sampling.to_dict()
+        }
 
     @classmethod
     def from_dict(cls, content: object, source: object = "the checkpoint's record") -> "Manifest":
@@ -95,13 +127,15 @@ class Manifest:
                     "vtm": str() | None as vtm,
                     "tuned_on": [*_] | None as tuned_on,
                 },
-                "sampling": {"frames_per_second": int() | float() as rate, "max_frames": int(most)},
+                "sampling": stored,
                 "precisions": [*precisions],
-            } if all(isinstance(text, str) for text in [*precisions, *(tuned_on or ())]):
+            } if all(isinstance(text, str) for text in [*precisions, *(tuned_on or ())]) and (
+                sampling := Sampling.from_dict(stored)
+            ):
                 weights = BackboneId(
                     backbone, digest, vtm, None if tuned_on is None else (*tuned_on,)
                 )
-                return cls(weights, Sampling(rate, most), tuple(precisions))
+                return cls(weights, sampling, tuple(precisions))
         raise InputError(f"{source} is not a feature manifest: an entry is missing or misshapen")
 
 

@@ -9,8 +9,11 @@ import zipfile
 from contextlib import nullcontext
 from pathlib import Path
 
+import ffmpeg
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from toy import STOCK_TRANSFORMER, TINY, lines, onmt, shell, translate, weights
 
 from onmt_clip4cap import Captioner
@@ -195,6 +198,89 @@ def test_the_captioner_samples_as_recorded_and_takes_many_videos(folder, tiny_cl
     assert isinstance(outcomes[16], VideoError) and outcomes[17:] == list(CAPTIONS.values())
     with pytest.raises(VideoError, match="table.csv"):
         captioner.caption("table.csv")
+
+
+def test_the_captioner_takes_what_a_service_holds(folder, tiny_clip, tmp_path, monkeypatch):
+    captioner = Captioner("plain.pt", tiny_clip)
+    Path("spool").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", "spool")
+    content, blue = Path("videos/blue.mp4").read_bytes(), Image.new("RGB", (64, 48), "blue")
+    arrays = np.asarray(blue), np.stack([blue] * 9), np.stack([blue] * 9)[:, ::-1, ::2]
+    with Path("videos/blue.mp4").open("rb") as stream:
+        for video in (content, bytearray(content), stream, blue, [blue.convert("P")] * 2, *arrays):
+            assert captioner.caption(video) == CAPTIONS["blue"]
+    content = Path("film.mp4").read_bytes()
+    assert captioner.caption(content, start=4, end=6) == CAPTIONS["blue"]
+    assert captioner.caption("film.mp4", start=6) == CAPTIONS["lime"]
+    assert [cue.start_seconds for cue in captioner.caption_segments(content, 2)] == [0, 4, 6]
+    with Path("table.csv").open("rb") as table, Path("table.csv").open() as text:
+        for video, times, message in [
+            (b"junk", (), "^the video: it is not a video"),
+            (table, (), "^table.csv: it is not a video"),
+            (text, (), "a file opened with 'rb'"),
+            ([], (), "no frames"),
+            (arrays[1] / 255, (), "type float64"),
+            (arrays[1].transpose(0, 3, 1, 2), (), r"shape \(3, 48, 64\)"),
+            (arrays[1], (1, 2), "frames have no times"),
+            (content, (3, 2), "the end must come after it"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                captioner.caption(video, *times)
+    assert not list(Path("spool").iterdir())
+
+
+def test_frames_pass_from_a_folder_through_training_and_export(caption, tiny_clip):
+    clip4cap(f"extract videos/red.mp4 -o parts --backbone {tiny_clip} --frames 4")
+    clip4cap(f"extract videos -o parts --backbone {tiny_clip}")
+    assert np.load("parts/blue.npy").shape[0] == 4
+    lists = "-train_src lists/train.src -train_tgt lists/train.tgt"
+    onmt("preprocess", f"-data_type vec -src_dir parts {lists} -save_data parts")
+    onmt("train", f"-data parts -save_model parts {TINY} -train_steps 1")
+    clip4cap("export parts_step_1.pt -o small.pt")
+    assert Captioner("small.pt", tiny_clip)._encoder.manifest.sampling == Sampling(frames=4)
+    film("fade.mp4", "red", "blue", "red")
+    assert caption("fade.mp4 --frames 1") == CAPTIONS["blue"] + "\n"
+
+
+def streams_of(path):
+    """Each stream's kind, with a digest of its packets."""
+    digests = ffmpeg.input(path).output("-", format="streamhash", c="copy", map=0).run(quiet=True)
+    return [line.split(",")[1:] for line in digests[0].decode().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("source", "copy"), [("a.mp4", "b.MP4"), ("a.mp4", "b.mkv"), ("a.webm", "b.webm")]
+)
+def test_a_copy_gets_the_captions_and_keeps_its_streams(caption, source, copy):
+    shell(f"ffmpeg -v error -i film.mp4 -f lavfi -i sine=d=8 {source}")
+    caption(f"{source} --segment 2 --embed -o {copy}")
+    *kept, (kind, _) = streams_of(copy)
+    assert (kept, kind) == (streams_of(source), "s")
+    subtitles = shell(f"ffmpeg -v error -i {copy} -f srt -").stdout
+    cues = [block.splitlines()[1:] for block in subtitles.strip().split("\n\n")]
+    assert [text for _, text in cues] == list(CAPTIONS.values())
+    assert [times[:8] for times, _ in cues] == ["00:00:00", "00:00:04", "00:00:06"]
+
+
+def test_copies_go_to_a_folder_and_replace_nothing(caption, caplog):
+    shell("ffmpeg -v error -i film.mp4 -c:v libx264 videos/old.avi")
+    Path("out").mkdir()
+    Path("out/red.mp4").write_text("mine")
+    with pytest.raises(SystemExit, match="1 could not be captioned: videos/red.mp4"):
+        caption("videos --embed -o out")
+    assert "out/red.mp4 exists" in caplog.text
+    assert Path("out/red.mp4").read_text() == "mine"
+    assert [kind for kind, _ in streams_of("out/old.mkv")] == ["v", "s"]
+    for options, message in [
+        ("", "needs -o"),
+        ("-o film.mp4", "replaces no file"),
+        ("-o film.srt", "writes files that end in"),
+        ("-o film.webm", "1 could not be captioned"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            caption(f"film.mp4 --embed {options}")
+    assert "an .mkv file holds more codecs" in caplog.text
+    assert not list(Path().glob("*film.webm*"))
 
 
 def test_importing_the_package_loads_no_captioner():

@@ -4,8 +4,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.sampling import first_of_each_interval, sample_tsn, thin_evenly
+from onmt_clip4cap.extractors.sampling import (
+    choose_frames,
+    first_of_each_interval,
+    sample_tsn,
+    thin_evenly,
+)
 from onmt_clip4cap.extractors.settings import Sampling
+
+
+@given(st.integers(1, 500), st.integers(1, 50), st.sampled_from([1, 25, 29.97]))
+def test_each_middle_is_the_frame_that_is_shown_then(n_frames, n_parts, rate):
+    seconds = 3 + np.arange(n_frames) / rate
+    kept = choose_frames(seconds, 3 + n_frames / rate, Sampling(frames=n_parts))
+    assert len(kept) == min(n_frames, n_parts)
+    if n_parts <= n_frames:
+        middles = (np.arange(n_parts) + 0.5) * n_frames / n_parts
+        assert ((middles - kept > -0.03) & (middles - kept < 1)).all()
+
+
+def test_parts_and_rates_replace_each_other_but_do_not_mix():
+    parts = Sampling(2, 5).overridden(None, None, 4)
+    assert parts == Sampling(frames=4) == parts.overridden(None, None)
+    assert parts.overridden(3, None) == Sampling(3)
+    assert Sampling.from_dict(parts.to_dict()) == parts
+    assert Sampling().to_dict() == {"frames_per_second": 1, "max_frames": 20}
+    for mixed in (lambda: parts.overridden(1, None, 4), lambda: Sampling(2, frames=4)):
+        with pytest.raises(InputError, match="takes the place of --fps"):
+            mixed()
+    with pytest.raises(InputError, match="--frames must be from 1"):
+        Sampling(frames=0)
 
 
 def test_thinning_picks_clip4clips_frames():

@@ -19,6 +19,7 @@ from onmt_clip4cap.extractors.video import workers
 from onmt_clip4cap.extractors.video.files import find_videos
 from onmt_clip4cap.extractors.video.frames import FrameReader, Framing
 from onmt_clip4cap.extractors.video.probing import Video, probe
+from onmt_clip4cap.extractors.video.spans import WHOLE, Span
 from onmt_clip4cap.extractors.video.workers import VideoError
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -28,6 +29,10 @@ SMALL = Framing(32, 32)
 
 def decode(path, fps=1, max_frames=0, framing=SMALL, **options):
     return np.stack(list(FrameReader(Sampling(fps, max_frames), framing, **options).frames(path)))
+
+
+def middles(path, n_parts, span=WHOLE):
+    return np.stack(list(FrameReader(Sampling(frames=n_parts), SMALL).frames(path, span)))
 
 
 def plain(colours, height=48, width=64):
@@ -83,6 +88,69 @@ def test_the_first_frame_of_each_second_is_taken(tmp_path, write_video, name):
     video = write_video(tmp_path / name, numbered(110), *H264, rate=25)
     assert numbers(decode(video)) == [0, 25, 50, 75, 100]
     assert numbers(decode(video, max_frames=3)) == [0, 50, 100]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.flv", "a.h264"])
+def test_the_middles_of_equal_parts_are_taken_from_a_video_or_a_span(tmp_path, write_video, name):
+    video = write_video(tmp_path / name, numbered(80), *H264, rate=25)
+    assert numbers(middles(video, 1)) == [40]
+    assert numbers(middles(video, 4)) == [10, 30, 50, 70]
+    assert numbers(middles(video, 3)) == [13, 40, 66]
+    assert numbers(middles(video, 200)) == list(range(80))
+    assert numbers(middles(video, 2, Span(0.8, 1.6))) == [25, 35]
+    assert numbers(middles(video, 2, Span(2.4, 99))) == [65, 75]
+    assert numbers(middles(video, 2, Span(1.01, 1.02))) == [25]
+    by_rate = FrameReader(Sampling(), SMALL).frames(video, Span(0.6))
+    assert numbers(np.stack(list(by_rate))) == [15, 40, 65]
+    with pytest.raises(VideoError, match=f"{name}: it ends at 3.2 seconds, before the start at 5"):
+        middles(video, 2, Span(5, 6))
+
+
+def test_a_span_is_timed_as_a_player_times_it(tmp_path, write_video, ffmpeg):
+    silent = write_video(tmp_path / "a.mkv", numbered(40), *H264)
+    late = ["-itsoffset", "2", "-i", silent, "-c:v", "copy", "-c:a", "flac"]
+    ffmpeg("-f", "lavfi", "-i", "sine=d=6", *late, tmp_path / "late.mkv")
+    assert numbers(middles(tmp_path / "late.mkv", 1, Span(3, 4))) == [15]
+    assert numbers(middles(tmp_path / "late.mkv", 1, Span(0, 1))) == [0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mp4", ()),
+        ("a.mkv", ()),
+        ("long_sound.mkv", ("-f", "lavfi", "-i", "anullsrc=d=400:r=8000", "-c:a", "flac")),
+        ("fragments.mp4", ("-movflags", "frag_keyframe+empty_moov")),
+        ("late.mp4", ("-output_ts_offset", "8.35")),
+        ("late.mkv", ("-output_ts_offset", "8.35")),
+        ("open.mp4", ("-x264-params", "open-gop=1:b-adapt=0:scenecut=0")),
+    ],
+)
+def test_a_long_file_is_not_read_through_for_its_middles(tmp_path, write_video, name, options):
+    video = write_video(tmp_path / name, numbered(1700), *options, *H264, "-g", "28", rate=5)
+    skimmed, whole = probe(video, 60, n_parts=4), probe(video, 60)
+    assert len(skimmed.frame_seconds) < len(whole.frame_seconds) / 3
+    assert skimmed.length_seconds == whole.length_seconds
+    np.testing.assert_array_equal(middles(video, 4), middles(video, 4, Span(0, 1000)))
+    assert numbers(middles(video, 4)) == pytest.approx([212, 637, 1062, 1487], abs=1)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_long_file_that_is_cut_off_gives_no_middles(tmp_path, write_noise, name):
+    video = write_noise(tmp_path / name, *H264, "-g", "20", "-movflags", "faststart", seconds=70)
+    os.truncate(video, video.stat().st_size * 9 // 10)
+    with pytest.raises(VideoError, match=r"cut off: it holds 6\d\.\d of its 70"):
+        middles(video, 2)
+
+
+def test_decoding_a_long_video_says_how_far_it_is(tmp_path, write_video, monkeypatch, caplog):
+    video = write_video(tmp_path / "a.mp4", numbered(30), *H264)
+    caplog.set_level("INFO", "onmt_clip4cap")
+    decode(video)
+    assert not caplog.messages
+    monkeypatch.setattr(reading, "SECONDS_BETWEEN_REPORTS", 0)
+    decode(video)
+    assert caplog.messages == [f"a.mp4: at 0:00:0{n} of 0:00:03" for n in range(3)]
 
 
 def test_other_rates_follow_the_clock(tmp_path, write_video):
@@ -351,6 +419,9 @@ def test_a_download_that_ends_in_zeros_is_damaged(tmp_path, write_noise):
     os.truncate(video, size)
     with pytest.raises(VideoError, match=r"damaged: [56] of its 10 sampled frames"):
         decode(video, max_frames=20)
+    for n_parts in (1, 2, 4):
+        with pytest.raises(VideoError, match="damaged"):
+            middles(video, n_parts, Span(4))
 
 
 def test_seeking_into_a_damaged_stretch_repeats_no_frame(tmp_path, write_noise, seeks):
@@ -362,6 +433,8 @@ def test_seeking_into_a_damaged_stretch_repeats_no_frame(tmp_path, write_noise, 
     with pytest.raises(VideoError, match="damaged"):
         decode(video, max_frames=5)
     assert seeks[0]
+    with pytest.raises(VideoError, match="damaged: 2 of its 4"):
+        middles(video, 4)
 
 
 def test_sound_that_outlasts_the_picture_is_no_shortfall(tmp_path, write_noise):

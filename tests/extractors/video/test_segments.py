@@ -17,6 +17,17 @@ def spans(path, length):
     return [pytest.approx(x[:2], abs=0.002) for x in decode_segments(path, DECODER, length)]
 
 
+@pytest.mark.parametrize("rate", [10, "30000/1001"])
+def test_each_segment_gives_the_middles_of_its_own_parts(write_video, tmp_path, rate):
+    per_second = 10 if rate == 10 else 30
+    greys = np.arange(8 * per_second) * (30 // per_second)
+    frames = np.broadcast_to(greys[:, None, None, None], (len(greys), 32, 32, 3))
+    video = write_video(tmp_path / "a.mkv", frames, "-c:v", "ffv1", rate=rate)
+    reader = FrameReader(Sampling(frames=2), Framing(32, 32))
+    seen = [x.frames.mean(axis=(1, 2, 3)) for x in decode_segments(video, reader, 4)]
+    np.testing.assert_allclose(seen, [[30, 90], [150, 210]], atol=1)
+
+
 def shots(*seconds):
     """Ten frames a second of patterns that drift, a new one for each shot."""
     frames = []

@@ -1,0 +1,68 @@
+"""Copying a video, without re-encoding it, with captions as a subtitle track."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import ffmpeg
+
+from onmt_clip4cap.decoding.subtitles import Cue, srt_blocks, vtt_blocks
+from onmt_clip4cap.errors import InputError
+from onmt_clip4cap.extractors.video.packets import CONTAINERS as READABLE
+from onmt_clip4cap.extractors.video.workers import VideoError
+from onmt_clip4cap.storage.writing import written_aside
+
+
+class _Container(NamedTuple):
+    """FFmpeg's names."""
+
+    muxer: str
+    subtitles: str
+    codec: str
+
+
+_MP4 = _Container("mp4", "srt", "mov_text")
+_CONTAINERS = {
+    ".mp4": _MP4,
+    ".m4v": _MP4,
+    ".mov": _MP4._replace(muxer="mov"),
+    ".mkv": _Container("matroska", "srt", "copy"),
+    ".webm": _Container("webm", "webvtt", "copy"),
+}
+
+
+def name_of_copy(video: Path) -> str:
+    """Keep a video's name if its container can hold subtitles. Matroska takes nearly any other."""
+    return video.name if video.suffix.lower() in _CONTAINERS else f"{video.stem}.mkv"
+
+
+def check_copy(copy: Path, may_exist: bool = False) -> None:
+    """Refuse a copy that cannot be made, or that would take another file's place."""
+    if not shutil.which("ffmpeg"):
+        raise InputError("--embed needs the ffmpeg program; install it, or write an .srt file")
+    if copy.suffix.lower() not in _CONTAINERS:
+        raise InputError(f"{copy}: --embed writes files that end in {', '.join(_CONTAINERS)}")
+    if os.path.lexists(copy) and not may_exist:
+        raise VideoError(f"{copy} exists, and --embed replaces no file; choose another -o")
+
+
+def embed_captions(video: Path, cues: Iterable[Cue], copy: Path) -> None:
+    """Write the copy, whole or not at all. The new track comes before the video's own subtitles."""
+    check_copy(copy)
+    container = _CONTAINERS[copy.suffix.lower()]
+    text = "".join((srt_blocks if container.subtitles == "srt" else vtt_blocks)(cues))
+    only_itself = {"protocol_whitelist": "file", "format_whitelist": READABLE}
+    source = ffmpeg.input(f"file:{video}", fflags="+genpts", **only_itself)  # AVI lacks times
+    captions = ffmpeg.input("pipe:", format=container.subtitles)
+    streams = source["v"], source["a?"], captions, source["s?"], source["t?"]
+    options = {"format": container.muxer, "c": "copy", "c:s:0": container.codec}
+    with written_aside(copy) as stream:
+        command = ffmpeg.output(*streams, f"file:{stream.name}", loglevel="error", **options)
+        try:
+            command.run(input=text.encode(), quiet=True, overwrite_output=True)
+        except ffmpeg.Error as error:
+            cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+            advice = "" if container.muxer == "matroska" else "; an .mkv file holds more codecs"
+            raise VideoError(f"{video} cannot be copied to {copy} ({cause}){advice}") from None
