@@ -18,7 +18,7 @@ from timing import Finished, Row, print_rows, run
 from onmt_clip4cap.extractors.settings import ENCODER_PRECISIONS, Hardware
 from onmt_clip4cap.extractors.video.files import find_videos
 
-CASES = ("encoder", "single", "short", "long", "two-hours", "eval")
+CASES = ("encoder", "single", "short", "long", "two-hours", "middles", "eval")
 MIN_MEAN_COSINE, MIN_COSINE, MAX_RECALL_GAP = 0.998, 0.99, 1.0
 
 
@@ -49,7 +49,7 @@ class Bench:
 
     def long_video(self, given: Path | None, minutes: int) -> Path:
         path = given or self.folder / f"{minutes}-minutes.mp4"
-        if not given:
+        if not path.exists():
             self.job("write_long_video", path=path, minutes=minutes)
         return path
 
@@ -68,6 +68,8 @@ class Bench:
             case "two-hours":
                 video = self.long_video(self.args.two_hour_video, 120)
                 yield from self.time_extraction("2 hours of 1080p", [video])
+            case "middles":
+                yield from self.time_middles()
             case "eval":
                 yield self.time_eval()
 
@@ -100,6 +102,13 @@ class Bench:
         yield Row("  once the model is loaded", baseline_seconds, inside["seconds"], memory)
         if "decoding_seconds" in inside:
             yield Row("  decoding alone", None, inside["decoding_seconds"])
+
+    def time_middles(self) -> Iterator[Row]:
+        two_hours = self.long_video(self.args.two_hour_video, 120)
+        for name, video in (("1 short video", self.short_videos[0]), ("2 hours", two_hours)):
+            options = ["-o", self.folder / f"middles of {name}", "--frames", 4, *self.options]
+            command = run("clip4cap", "extract", video, *options, env=self.env)
+            yield Row(f"extract --frames 4, {name}", None, command.seconds)
 
     def time_eval(self) -> Row:
         videos, captions = self.short_videos, self.args.captions

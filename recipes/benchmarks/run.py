@@ -16,6 +16,7 @@ def parts(args: argparse.Namespace, work: str) -> dict[str, list[object]]:
     return {
         "extraction": [videos, "--captions", msrvtt / "MSRVTT_JSFUSION_test.csv", *device],
         "matching_step": [videos, references, *device],
+        "search": [],
         "captioner": [msrvtt, work, *device],
         "scoring": [*sorted(args.predictions.glob("*.json")), "--refs", references],
         "stops": [msrvtt, work],
