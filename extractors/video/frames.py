@@ -27,6 +27,7 @@ from onmt_clip4cap.extractors.video.packets import (
     INDEXED_CONTAINERS,
     MAX_REORDERING,
     opened,
+    pixel_aspect_of,
     read_packets,
 )
 from onmt_clip4cap.extractors.video.pictures import Converter
@@ -204,7 +205,7 @@ def _start(reader: FrameReader, stream: av.VideoStream) -> Converter:
     codec.options = dict(DECODER_OPTIONS)
     codec.thread_type, codec.thread_count = "AUTO", reader.n_threads
     codec.open()
-    return Converter(reader.framing, stream.sample_aspect_ratio)
+    return Converter(reader.framing, pixel_aspect_of(stream))
 
 
 def _needed(

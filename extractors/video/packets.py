@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 import av
@@ -45,10 +46,16 @@ def opened(url: str, log_level: int) -> Iterator[tuple[InputContainer, av.VideoS
         yield container, stream
 
 
+def pixel_aspect_of(stream: av.VideoStream) -> Fraction:
+    """Return a pixel's width over its height."""
+    return Fraction(str(stream.sample_aspect_ratio or 1))
+
+
 def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
     """Yield the packets up to the first unreadable one, each with a time, as ffmpeg does."""
     assert stream.time_base
-    may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
+    jumps = av.format.Flags.ts_discont.value
+    may_jump = container.format.flags & jumps  # type: ignore[operator, unused-ignore]
     max_gap = int(MAX_GAP_SECONDS / stream.time_base)
     usual_duration = max(round(1 / (stream.guessed_rate or 25) / stream.time_base), 1)
     shift, last, duration = 0, None, 0

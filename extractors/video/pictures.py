@@ -15,6 +15,7 @@ from onmt_clip4cap.extractors.video.probing import check_shape
 # ITU-T H.273's numbers of the colour matrices that FFmpeg's scaler knows. It takes 2, which says
 # nothing, for BT.601.
 KNOWN_MATRICES, UNSPECIFIED = (1, 4, 5, 6, 7, 9), 2
+SQUARE = Fraction(1)
 
 Filter = tuple[str, str]  # a name and its arguments
 
@@ -22,7 +23,7 @@ Filter = tuple[str, str]  # a name and its arguments
 class Converter:
     """Shows one stream's frames as a player would, and frames them for a model."""
 
-    def __init__(self, framing: Framing, pixel_aspect: Fraction | None = None) -> None:
+    def __init__(self, framing: Framing, pixel_aspect: Fraction = SQUARE) -> None:
         self._framing, self._pixel_aspect = framing, pixel_aspect
         self._source, self._graph = "", Graph()
 
@@ -43,7 +44,7 @@ class Converter:
         """Build the filters anew whenever the kind of frame changes."""
         source = (
             f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
-            f":pixel_aspect={self._pixel_aspect or 1}"
+            f":pixel_aspect={self._pixel_aspect}"
             f":colorspace={frame.colorspace}:range={frame.color_range}"
         )
         if source + pixel_format == self._source:

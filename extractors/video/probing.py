@@ -16,6 +16,7 @@ from onmt_clip4cap.extractors.video.packets import (
     INDEXED_CONTAINERS,
     MAX_PIXELS,
     opened,
+    pixel_aspect_of,
     read_packets,
 )
 from onmt_clip4cap.extractors.video.skimming import plan_skimming, skim
@@ -120,13 +121,13 @@ def _shown_packets(packets: np.ndarray) -> np.ndarray:
 # What follows runs in a worker.
 
 
-def check_shape(width: int, height: int, pixel_aspect: Fraction | None) -> None:
+def check_shape(width: int, height: int, pixel_aspect: Fraction) -> None:
     """Refuse frames that would take too much memory, as they are or once resized."""
     if width * height > MAX_PIXELS:
         raise VideoError(_TOO_LARGE)
     if width * height == 0:
         raise VideoError(f"its first frames cannot be decoded, or {_TOO_LARGE}")
-    aspect_ratio = width * (pixel_aspect or 1) / height
+    aspect_ratio = width * pixel_aspect / height
     if not 1 / MAX_ASPECT_RATIO <= aspect_ratio <= MAX_ASPECT_RATIO:
         raise VideoError(f"one side of its frames is over {MAX_ASPECT_RATIO} times the other")
 
@@ -134,7 +135,7 @@ def check_shape(width: int, height: int, pixel_aspect: Fraction | None) -> None:
 def _list_packets(url: str, n_parts: int) -> Iterator:
     """Yield a header, and then tables with five numbers for each packet, NaN where unknown."""
     with opened(url, av.logging.WARNING) as (container, stream):
-        check_shape(stream.width, stream.height, stream.sample_aspect_ratio)
+        check_shape(stream.width, stream.height, pixel_aspect_of(stream))
         tick_seconds = float(stream.time_base or 0)
         delay = (stream.start_time or 0) * tick_seconds - (container.start_time or 0) / av.time_base
         stated_seconds = _stated_seconds(container, stream)

@@ -29,7 +29,8 @@ def plan_skimming(url: str, stated_seconds: float, n_parts: int) -> list[int]:
             start = stream.start_time or 0
             container.seek(start + round(stated_seconds / stream.time_base), stream=stream)
             shown = [x.pts for x in read_packets(container, stream) if not x.is_discard]
-            if end := max(filter(None, shown), default=None):
+            if shown and None not in shown:  # Matroska can hold AVI's untimed frames
+                end = max(filter(None, shown), default=start)
                 return [start, *middles_of(start, end, n_parts).astype(int).tolist(), end]
     return []
 

@@ -63,12 +63,13 @@ def frame_pictures(pictures: Pictures, sampling: Sampling, framing: Framing) -> 
 
 
 def _rgb(picture: Picture) -> np.ndarray:
-    if isinstance(picture, Image.Image):
+    # Converting deeper modes would clip their values.
+    if isinstance(picture, Image.Image) and not picture.mode.startswith(("I", "F")):
         return np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
     picture = np.asarray(picture)
     if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
         raise VideoError(
-            "a frame must be a PIL image, or a (height, width, 3) array of RGB values in uint8; "
+            "a frame must be an 8-bit PIL image, or a (height, width, 3) uint8 array of RGB; "
             f"this one has shape {picture.shape} and type {picture.dtype}"
         )
     return np.ascontiguousarray(picture)

@@ -3,7 +3,9 @@
 import os
 import shutil
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 import ffmpeg
@@ -13,6 +15,8 @@ from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.video.packets import CONTAINERS as READABLE
 from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage.writing import written_aside
+
+TRIAL_SECONDS = 0.1
 
 
 class _Container(NamedTuple):
@@ -51,18 +55,28 @@ def check_copy(copy: Path, may_exist: bool = False) -> None:
 def embed_captions(video: Path, cues: Iterable[Cue], copy: Path) -> None:
     """Write the copy, whole or not at all. The new track comes before the video's own subtitles."""
     check_copy(copy)
+    cues = iter(cues)
+    first = list(islice(cues, 1))
     container = _CONTAINERS[copy.suffix.lower()]
+    try:
+        # A container that cannot hold the video says so before the rest is captioned.
+        with NamedTemporaryFile() as trial:
+            _mux(video, first, container, trial.name, t=TRIAL_SECONDS)
+        everything = [*first, *cues]
+        with written_aside(copy) as stream:
+            _mux(video, everything, container, stream.name)
+    except ffmpeg.Error as error:
+        cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+        advice = "" if container.muxer == "matroska" else "; an .mkv file holds more codecs"
+        raise VideoError(f"{video} cannot be copied to {copy} ({cause}){advice}") from None
+
+
+def _mux(video: Path, cues: list[Cue], container: _Container, output: str, **more: float) -> None:
     text = "".join((srt_blocks if container.subtitles == "srt" else vtt_blocks)(cues))
     only_itself = {"protocol_whitelist": "file", "format_whitelist": READABLE}
     source = ffmpeg.input(f"file:{video}", fflags="+genpts", **only_itself)  # AVI lacks times
     captions = ffmpeg.input("pipe:", format=container.subtitles)
     streams = source["v"], source["a?"], captions, source["s?"], source["t?"]
-    options = {"format": container.muxer, "c": "copy", "c:s:0": container.codec}
-    with written_aside(copy) as stream:
-        command = ffmpeg.output(*streams, f"file:{stream.name}", loglevel="error", **options)
-        try:
-            command.run(input=text.encode(), quiet=True, overwrite_output=True)
-        except ffmpeg.Error as error:
-            cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
-            advice = "" if container.muxer == "matroska" else "; an .mkv file holds more codecs"
-            raise VideoError(f"{video} cannot be copied to {copy} ({cause}){advice}") from None
+    options = {"format": container.muxer, "c": "copy", "c:s:0": container.codec, **more}
+    command = ffmpeg.output(*streams, f"file:{output}", loglevel="error", **options)
+    command.run(input=text.encode(), quiet=True, overwrite_output=True)

@@ -20,6 +20,8 @@ from onmt_clip4cap import Captioner
 from onmt_clip4cap.cli.main import main
 from onmt_clip4cap.corpora.hypotheses import read_hypotheses
 from onmt_clip4cap.decoding import captioner as captioner_module
+from onmt_clip4cap.decoding.embedding import embed_captions
+from onmt_clip4cap.decoding.subtitles import Cue
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones import recorded
 from onmt_clip4cap.extractors.backbones.loading import is_built_in, load_backbone
@@ -219,6 +221,7 @@ def test_the_captioner_takes_what_a_service_holds(folder, tiny_clip, tmp_path, m
             (table, (), "^table.csv: it is not a video"),
             (text, (), "a file opened with 'rb'"),
             ([], (), "no frames"),
+            (Image.new("I;16", (64, 48)), (), "8-bit PIL image"),
             (arrays[1] / 255, (), "type float64"),
             (arrays[1].transpose(0, 3, 1, 2), (), r"shape \(3, 48, 64\)"),
             (arrays[1], (1, 2), "frames have no times"),
@@ -260,6 +263,13 @@ def test_a_copy_gets_the_captions_and_keeps_its_streams(caption, source, copy):
     cues = [block.splitlines()[1:] for block in subtitles.strip().split("\n\n")]
     assert [text for _, text in cues] == list(CAPTIONS.values())
     assert [times[:8] for times, _ in cues] == ["00:00:00", "00:00:04", "00:00:06"]
+
+
+def test_a_container_that_cannot_hold_the_video_is_found_early(folder):
+    cues = iter([Cue(0, 1, "one"), Cue(1, 2, "two")])
+    with pytest.raises(VideoError, match="cannot be copied to film.webm"):
+        embed_captions(Path("film.mp4"), cues, Path("film.webm"))
+    assert next(cues).caption == "two"
 
 
 def test_copies_go_to_a_folder_and_replace_nothing(caption, caplog):

@@ -135,6 +135,12 @@ def test_a_long_file_is_not_read_through_for_its_middles(tmp_path, write_video, 
     assert numbers(middles(video, 4)) == pytest.approx([212, 637, 1062, 1487], abs=1)
 
 
+def test_a_long_matroska_file_of_untimed_frames_gives_its_middles(tmp_path, write_video):
+    options = ("-c:v", "msmpeg4", "-q:v", "2")
+    video = write_video(tmp_path / "a.mkv", numbered(700), *options, rate=5)
+    assert numbers(middles(video, 2)) == [175, 525]
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 def test_a_long_file_that_is_cut_off_gives_no_middles(tmp_path, write_noise, name):
     video = write_noise(tmp_path / name, *H264, "-g", "20", "-movflags", "faststart", seconds=70)
