@@ -165,7 +165,7 @@ class CaptionTranslator(Search):
             seconds = time.monotonic() - start_time
             self._log(f"Total translation time (s): {seconds:f}")
             self._log(f"Average translation time (s): {seconds / len(best):f}")
-            self._log(f"TokenRules per second: {n_tokens / seconds:f}")
+            self._log(f"Tokens per second: {n_tokens / seconds:f}")
 
 
 def translate(opt: Namespace) -> None:

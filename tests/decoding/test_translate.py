@@ -6,7 +6,7 @@ import pytest
 import torch
 from onmt.bin.translate import _get_parser
 from onmt.translate.translator import build_translator
-from toy import DIM, TINY, TRANSLATE, lines, onmt, translate, write_lines, write_manifest
+from toy import DIM, TINY, TRANSLATE, lines, onmt, shell, translate, write_lines, write_manifest
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.features import write_features
@@ -155,3 +155,11 @@ def test_forgetting_the_data_type_is_explained():
     with pytest.raises(SystemExit, match="add -data_type vec"):
         onmt("translate", "-model words_best.pt -src val.videos")
     assert lines("pred.txt") == ["earlier"]
+
+
+def test_report_time_logs_opennmts_own_lines(project):
+    command = f"onmt_translate {TRANSLATE} -model words_best.pt -report_time"
+    log = shell(command).stderr
+    for line in ("Total translation time (s): ", "Average translation time (s): "):
+        assert line in log
+    assert "Tokens per second: " in log
