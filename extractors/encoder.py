@@ -110,6 +110,12 @@ class VideoEncoder:
         yield from (job.result() for job in waiting)
 
 
+def error_if_not_finite(features: np.ndarray, source: object) -> VideoError | None:
+    if np.isfinite(features).all():
+        return None
+    return VideoError(f"{source}: its features are not finite; try --precision fp32")
+
+
 @dataclass
 class _Job:
     """One video on its way through the batches."""
@@ -122,10 +128,7 @@ class _Job:
         if self.error:
             return self.path, self.error
         features = np.stack(self.rows)
-        if not np.isfinite(features).all():
-            reason = "its features are not finite; try --precision fp32"
-            return self.path, VideoError(f"{self.path}: {reason}")
-        return self.path, features
+        return self.path, error_if_not_finite(features, self.path) or features
 
 
 @dataclass

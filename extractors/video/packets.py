@@ -23,7 +23,8 @@ CONTAINERS = (
     "h264,hevc,m4v,mpegvideo,obu"
 )
 DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
-OPTIONS = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS, **DECODER_OPTIONS}
+ONLY_ITSELF = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
+OPTIONS = {**ONLY_ITSELF, **DECODER_OPTIONS}
 # Before version 19, PyAV must be told to accept tags that are not UTF-8.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 

@@ -14,7 +14,7 @@ from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import load_image_model, sampling_of
 from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.encoder import VideoEncoder
+from onmt_clip4cap.extractors.encoder import VideoEncoder, error_if_not_finite
 from onmt_clip4cap.extractors.settings import DEFAULT_HARDWARE, Hardware
 from onmt_clip4cap.extractors.video.files import fingerprint
 from onmt_clip4cap.extractors.video.segments import Length, decode_segments
@@ -122,8 +122,8 @@ class Captioner:
 
     def _encoded(self, frames: np.ndarray, source: object) -> np.ndarray:
         features = self._encoder.encode_frames(frames)
-        if not np.isfinite(features).all():
-            raise VideoError(f"{source}: its features are not finite; try --precision fp32")
+        if error := error_if_not_finite(features, source):
+            raise error
         return features
 
     def _captions(self, videos: Sequence[np.ndarray]) -> list[str]:

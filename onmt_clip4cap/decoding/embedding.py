@@ -12,7 +12,7 @@ import ffmpeg
 
 from onmt_clip4cap.decoding.subtitles import Cue, srt_blocks, vtt_blocks
 from onmt_clip4cap.errors import InputError
-from onmt_clip4cap.extractors.video.packets import CONTAINERS as READABLE
+from onmt_clip4cap.extractors.video.packets import ONLY_ITSELF
 from onmt_clip4cap.extractors.video.workers import VideoError
 from onmt_clip4cap.storage.writing import written_aside
 
@@ -73,8 +73,7 @@ def embed_captions(video: Path, cues: Iterable[Cue], copy: Path) -> None:
 
 def _mux(video: Path, cues: list[Cue], container: _Container, output: str, **more: float) -> None:
     text = "".join((srt_blocks if container.subtitles == "srt" else vtt_blocks)(cues))
-    only_itself = {"protocol_whitelist": "file", "format_whitelist": READABLE}
-    source = ffmpeg.input(f"file:{video}", fflags="+genpts", **only_itself)  # AVI lacks times
+    source = ffmpeg.input(f"file:{video}", fflags="+genpts", **ONLY_ITSELF)  # AVI lacks times
     captions = ffmpeg.input("pipe:", format=container.subtitles)
     streams = source["v"], source["a?"], captions, source["s?"], source["t?"]
     options = {"format": container.muxer, "c": "copy", "c:s:0": container.codec, **more}
