@@ -22,6 +22,7 @@ from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.manifests import BackboneId, Manifest
 
 BATCH_FRAMES_CPU = 32
+BATCH_PATCHES_CPU = 1568  # more would push a layer's results out of the processor's cache
 BATCH_FRAMES_GPU = 256
 
 Outcome = np.ndarray | VideoError
@@ -51,7 +52,8 @@ class VideoEncoder:
         loaded = backbone if isinstance(backbone, tuple) else load_weights(backbone, vtm)
         image_model, weights = loaded
         self._encode, dtype = for_inference(image_model, self.device, hardware.precision)
-        self.batch_frames = BATCH_FRAMES_CPU if self.device.type == "cpu" else BATCH_FRAMES_GPU
+        self.is_wanted: Callable[[np.ndarray], bool] = lambda _: True  # of a decoded frame
+        self.batch_frames = _batch_frames(image_model, self.device)
         self.reader = FrameReader(sampling, image_model.framing, hardware.timeout_seconds)
         self.manifest = Manifest(weights, sampling, (str(dtype).removeprefix("torch."),))
 
@@ -97,7 +99,7 @@ class VideoEncoder:
         for path, frames in videos:
             job = _Job(path)
             try:
-                for frame in frames:
+                for frame in filter(self.is_wanted, frames):
                     batch.add(job, frame)
                     if len(batch.frames) == self.batch_frames:
                         batch.encode()
@@ -106,8 +108,17 @@ class VideoEncoder:
             except VideoError as error:
                 job.error = error
             waiting.append(job)
+            while waiting and not batch.frames:
+                yield waiting.popleft().result()
         batch.encode()
         yield from (job.result() for job in waiting)
+
+
+def _batch_frames(backbone: Backbone, device: torch.device) -> int:
+    if device.type != "cpu":
+        return BATCH_FRAMES_GPU
+    n_patches = (backbone.sizes.size // backbone.sizes.patch_size) ** 2 if backbone.sizes else 1
+    return min(max(BATCH_PATCHES_CPU // n_patches, 2), BATCH_FRAMES_CPU)
 
 
 def error_if_not_finite(features: np.ndarray, source: object) -> VideoError | None:
@@ -127,7 +138,7 @@ class _Job:
     def result(self) -> tuple[Path, Outcome]:
         if self.error:
             return self.path, self.error
-        features = np.stack(self.rows)
+        features = np.array(self.rows)
         return self.path, error_if_not_finite(features, self.path) or features
 
 

@@ -5,6 +5,8 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "Captioner": "decoding.captioner",
+    "Description": "decoding.describing",
+    "STARTER": "starter",
     "VideoIndex": "extractors.vtm.search",
     "train_captioner": "training.launching",
 }
@@ -12,7 +14,9 @@ _HOMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner as Captioner
+    from onmt_clip4cap.decoding.describing import Description as Description
     from onmt_clip4cap.extractors.vtm.search import VideoIndex as VideoIndex
+    from onmt_clip4cap.starter import STARTER as STARTER
     from onmt_clip4cap.training.launching import train_captioner as train_captioner
 else:
 

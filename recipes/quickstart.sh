@@ -1,13 +1,22 @@
 #!/usr/bin/env bash
-# Usage: recipes/quickstart.sh [VIDEO_FOLDER CAPTION_FILE] [--work DIR]
+# Usage: recipes/quickstart.sh VIDEOS
+#        recipes/quickstart.sh [VIDEO_FOLDER CAPTION_FILE] [--work DIR]
 #
-# Installs what it needs, trains a small captioner, and captions and scores videos that it did
-# not train on. Without arguments it makes videos of moving shapes. CAPTION_FILE is any table
-# that "clip4cap prepare table" reads. Results go to work/quickstart or work/own.
+# Installs what it needs. Given only a video or a folder of them, it captions them with the starter.
+#
+# Otherwise it trains a small captioner, and captions and scores videos that it did not train on.
+# Without arguments it makes videos of moving shapes. CAPTION_FILE is any table that
+# "clip4cap prepare table" reads. Results go to work/quickstart or work/own.
 set -euo pipefail
 here=$(dirname "${BASH_SOURCE[0]}")
 source "$here/stages.sh"
 source "$here/setup.sh"
+
+if (($# == 1)) && [[ $1 != -* ]]; then
+  [[ -e $1 ]] || fail "there is no video or folder $1"
+  install_project ""
+  exec clip4cap caption "$1"
+fi
 
 work=
 if (($# == 0)) || [[ $# == 2 && $1 == --work ]]; then

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from onmt_clip4cap.extractors.backbones.vit import ViT, ViTSizes
+from onmt_clip4cap.extractors.backbones.vit import ViTSizes
 from onmt_clip4cap.extractors.settings import Framing
 
 TOWER_PREFIX = "visual."
@@ -49,7 +49,7 @@ class Backbone:
         like = next(iter(weights.values()))
         pixels = normalise(frames.to(like.device), self.mean, self.std)
         if self.sizes:
-            return ViT(self.sizes, weights)(pixels)
+            return self.sizes.tower(weights)(pixels)
         return self.image_tower(pixels.permute(0, 3, 1, 2).contiguous().to(like.dtype))
 
     def digest(self) -> str:
@@ -70,5 +70,5 @@ def normalise(frames: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
 
 
 def tower_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    prefix = "" if "conv1.weight" in state else TOWER_PREFIX
+    prefix = TOWER_PREFIX if any(key.startswith(TOWER_PREFIX) for key in state) else ""
     return {key.removeprefix(prefix): state[key].float() for key in state if key.startswith(prefix)}

@@ -11,7 +11,6 @@ from onmt_clip4cap.compute import linears
 from onmt_clip4cap.compute.devices import choose_inference_dtype, has_onednn
 from onmt_clip4cap.extractors.backbones.backbone import Backbone, normalise
 from onmt_clip4cap.extractors.backbones.presets import PRESETS
-from onmt_clip4cap.extractors.backbones.vit import ViT
 
 
 @torch.no_grad()
@@ -25,11 +24,11 @@ def for_inference(
         return replace(backbone, source=backbone.image_tower.to(device, dtype)).encode, dtype
     weights = {key: weight.to(device) for key, weight in backbone.image_weights.items()}
     if dtype == torch.int8:
-        vit = ViT(backbone.sizes, weights, torch.float32, _int8_maker)
+        vit = backbone.sizes.tower(weights, torch.float32, _int8_maker)
         vit(_calibration_pixels(backbone.framing.size))
     else:
         maker = linears.PackedLinear if has_onednn(device, dtype) else linears.PlainLinear
-        vit = ViT(backbone.sizes, weights, dtype, lambda _: maker)
+        vit = backbone.sizes.tower(weights, dtype, lambda _: maker)
     mean, std = backbone.mean, backbone.std  # and nothing that keeps the loaded weights in memory
     return lambda frames: vit(normalise(frames.to(device), mean, std)), dtype
 

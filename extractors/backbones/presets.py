@@ -5,6 +5,7 @@ That saves the seconds that importing open_clip and timm takes. To add a backbon
 
 from dataclasses import dataclass
 
+from onmt_clip4cap.extractors.backbones.siglip import SiglipSizes
 from onmt_clip4cap.extractors.backbones.vit import ViTSizes
 from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Framing
 
@@ -29,6 +30,13 @@ PRESETS = {
         ViTSizes(224, 32, 768, 3072, n_blocks=12, n_heads=12, dim=512, has_quick_gelu=True),
         Framing(224, 224),
         precisions=("int8",),
+    ),
+    "ViT-B-16-SigLIP2/webli": Preset(
+        ("timm/ViT-B-16-SigLIP2", "open_clip_model.safetensors"),
+        SiglipSizes(224, 16, 768, 3072, n_blocks=12, n_heads=12, dim=768, has_quick_gelu=False),
+        Framing(224, 224, "squash"),
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
     ),
 }
 

@@ -24,16 +24,16 @@ def options_of(parser: Parser, title: str = "", description: str | None = None) 
     """
     group = parser.add_argument_group(title, description) if title else parser
 
-    def add(spelling: str, help: str, default: Any = None, **more: Any) -> None:
+    def add(spelling: str, help: str, default: Any = None, **more: Any) -> argparse.Action:
         *names, value = spelling.split()
         if value.startswith("-"):
-            group.add_argument(*names, value, help=help, action="store_true")
-            return
+            return group.add_argument(*names, value, help=help, action="store_true")
         if value.endswith("..."):
             more["nargs"] = "+"
         if default is not None:
             more, help = {"type": type(default), **more}, f"{help} (default: {default})"
-        group.add_argument(*names, metavar=value.rstrip("."), default=default, help=help, **more)
+        metavar = value.rstrip(".")
+        return group.add_argument(*names, metavar=metavar, default=default, help=help, **more)
 
     return add
 

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.corpora.readers.delimited import as_cell
 from onmt_clip4cap.decoding.embedding import check_copy, embed_captions, name_of_copy
 from onmt_clip4cap.decoding.journal import Journal, Record
+from onmt_clip4cap.decoding.settings import check_candidates
 from onmt_clip4cap.decoding.subtitles import Cue, printable, srt_blocks, timestamp, vtt_blocks
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.video.files import find_videos, videos_in
@@ -31,6 +33,7 @@ from onmt_clip4cap.storage.writing import is_stream, written_aside
 
 if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner
+    from onmt_clip4cap.decoding.describing import Description
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ class CaptionJob:
         segment: Caption pieces of this many seconds, or ``"scenes"``.
         models: Files that ``output`` must not replace.
         embed: Write copies of the videos that have the captions as a subtitle track.
+        candidates: Give this many captions of each video, the chosen one first.
     """
 
     def __init__(
@@ -59,14 +63,19 @@ class CaptionJob:
         segment: Length | None = None,
         models: Sequence[PathLike | None] = (),
         embed: bool = False,
+        candidates: int = 0,
     ) -> None:
+        check_candidates(candidates)
         if embed and (format or not output):
             raise InputError("--embed takes no --format, and needs -o: a new video, or a folder")
         if segment is not None:
             check_length(segment)
         named = format_named_by(Path(output or ""))
         self._format = "srt" if embed else format or (named if named in FORMATS else "text")
+        if candidates and self._format in SUBTITLES:
+            raise InputError("subtitles have no room for --candidates; write text, json or csv")
         self._output, self._segment, self._embed = output, segment, embed
+        self._candidates = candidates
         found = (videos_in(path) if path.is_dir() else [path] for path in map(Path, sources))
         self._videos = [video for videos in found for video in videos]
         self._names_videos = len(sources) > 1 or any(Path(path).is_dir() for path in sources)
@@ -94,7 +103,8 @@ class CaptionJob:
         """Write the captions. Return the videos that could not be decoded, which are logged."""
         self._failed = []
         length = self._segment or (math.inf if self._format in SUBTITLES else None)
-        journal = Journal(self._journal_file(), f"{captioner.identity} {length} {self._embed}")
+        identity = f"{captioner.identity} {length} {self._embed} {self._candidates}"
+        journal = Journal(self._journal_file(), identity)
         results = self._results(captioner, length, journal)
         with logging_redirect_tqdm(), suppress(_NothingCaptioned):
             if self._format in SUBTITLES:
@@ -102,7 +112,7 @@ class CaptionJob:
                     self._write_subtitles(video, records)
             else:
                 as_lines = partial(map, self._line)
-                blocks = {"json": _json, "csv": _csv}.get(self._format, as_lines)
+                blocks = {"json": _json, "csv": self._csv}.get(self._format, as_lines)
                 _write(blocks(self._records(results)), self._output)
         journal.discard()
         return self._failed
@@ -121,16 +131,19 @@ class CaptionJob:
 
     def _results(self, captioner: "Captioner", length: Length | None, journal: Journal) -> Results:
         done = journal.finished(self._videos)
-        sentences = captioner.caption_all(video for video in self._videos if video not in done)
+        others = (video for video in self._videos if video not in done)
+        descriptions = captioner.describe_all(others, self._candidates)
 
         def new_records(video: Path) -> Iterator[Record]:
             if length is not None:
-                for start, end, caption in captioner.caption_segments(video, length):
-                    yield _record(video, caption, start=round(start, 3), end=round(end, 3))
-            elif isinstance(outcome := next(sentences)[1], VideoError):
+                for start, end, said in captioner.describe_segments(
+                    video, length, self._candidates
+                ):
+                    yield self._record(video, said, start=round(start, 3), end=round(end, 3))
+            elif isinstance(outcome := next(descriptions)[1], VideoError):
                 raise outcome
             else:
-                yield _record(video, outcome)
+                yield self._record(video, outcome)
 
         is_in_sight = not self._output and sys.stdout.isatty()  # the captions themselves
         for video in tqdm(self._videos, unit="video", disable=is_in_sight or None):
@@ -161,7 +174,22 @@ class CaptionJob:
     def _line(self, record: Record) -> str:
         names = [record["source"]] if self._names_videos else []
         times = [timestamp(record[key]) for key in ("start", "end") if key in record]
-        return "\t".join(map(printable, [*names, *times, record["caption"]])) + "\n"
+        captions = record.get("candidates") or [record["caption"]]
+        return "\t".join(map(printable, [*names, *times, *captions])) + "\n"
+
+    def _record(self, video: Path, said: "Description", **times: float) -> Record:
+        record = {"image_id": id_of_file(video), "source": str(video), **times}
+        record |= {"caption": said.caption, "confidence": round(said.confidence, 3)}
+        return record | ({"candidates": said.candidates} if self._candidates else {})
+
+    def _csv(self, records: Iterable[Record]) -> Iterator[str]:
+        for index, record in enumerate(records):
+            others = chain(record.get("candidates", [])[1:], repeat(""))
+            columns = {name: x for name, x in record.items() if name != "candidates"}
+            columns |= {f"candidate_{n}": next(others) for n in range(2, self._candidates + 1)}
+            rows, cells = io.StringIO(), [as_cell(value) for value in columns.values()]
+            csv.writer(rows).writerows([cells] if index else [columns, cells])
+            yield rows.getvalue()
 
     def _fail(self, video: Path, error: VideoError) -> None:
         logger.warning("%s", error)
@@ -172,23 +200,11 @@ class _NothingCaptioned(Exception):
     """Every video was bad, so an earlier output file stays as it is."""
 
 
-def _record(video: Path, caption: str, **times: float) -> Record:
-    return {"image_id": id_of_file(video), "source": str(video), **times, "caption": caption}
-
-
 def _json(records: Iterable[Record]) -> Iterator[str]:
     yield "["
     for index, record in enumerate(records):
         yield f"{',' if index else ''}\n {json.dumps(record, ensure_ascii=False)}"
     yield "\n]\n"
-
-
-def _csv(records: Iterable[Record]) -> Iterator[str]:
-    for index, record in enumerate(records):
-        rows = io.StringIO()
-        cells = [as_cell(value) for value in record.values()]
-        csv.writer(rows).writerows([cells] if index else [record, cells])
-        yield rows.getvalue()
 
 
 def _write(blocks: Iterable[str], output: PathLike | None) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from argparse import Namespace
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from onmt_clip4cap.decoding.loading import load_model
 from onmt_clip4cap.decoding.recorded_encoder import TOWER_KEY, load_image_model, sampling_of
+from onmt_clip4cap.decoding.style import Style
 from onmt_clip4cap.extractors.backbones.backbone import Backbone
 from onmt_clip4cap.extractors.backbones.loading import load_backbone
 from onmt_clip4cap.extractors.backbones.presets import LOCAL_PREFIX
@@ -37,6 +38,7 @@ def export(
     max_frames: int | None = None,
     fp32: bool = False,
     frames: int | None = None,
+    style: Style | None = None,
 ) -> None:
     """Copy a checkpoint without its optimizer and private paths, and with its tuned CLIP, if any.
 
@@ -47,12 +49,15 @@ def export(
         max_frames: The limit to record, in place of the checkpoint's.
         fp32: Do not round the weights to 16 bits.
         frames: Record the middles of this many equal parts as the sampling.
+        style: How ``clip4cap caption`` is to write the copy's sentences.
     """
     check_copy_output(output, [checkpoint, vtm], is_export=True)
     model = load_model(checkpoint, torch.device("cpu"))
     content = load_checkpoint(checkpoint)
     packer = _Packer(torch.float32 if fp32 else torch.float16)
     extras = {"format_version": FORMAT_VERSION, **content.get("clip4cap", {})}
+    if style:
+        extras["style"] = asdict(style)
     weights = model.manifest.weights if model.manifest else None
     if backbone or vtm or (weights and weights.vtm):
         image_model, weights = load_image_model(model, backbone, vtm)

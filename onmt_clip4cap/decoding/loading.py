@@ -15,6 +15,7 @@ from torch import Tensor
 
 from onmt_clip4cap.compute.devices import choose_inference_dtype
 from onmt_clip4cap.corpora.ids import id_of_file
+from onmt_clip4cap.decoding.style import Style
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.sampling import thinned
 from onmt_clip4cap.features import common_manifest, read_features
@@ -36,6 +37,7 @@ class LoadedModel:
     fields: dict[str, Any]
     opt: Namespace
     provenance: Provenance
+    style: Style | None = None
 
     @property
     def manifest(self) -> Manifest | None:
@@ -89,7 +91,8 @@ def load_model(path: PathLike, device: torch.device) -> LoadedModel:
         model = build_model(opt, checkpoint["vocab"], checkpoint).float().to(device).eval()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return LoadedModel(str(path), model, checkpoint["vocab"], opt, Provenance.of(checkpoint))
+    style = Style.from_dict(checkpoint.get("clip4cap", {}).get("style"), path)
+    return LoadedModel(str(path), model, checkpoint["vocab"], opt, Provenance.of(checkpoint), style)
 
 
 def load_ensemble(

@@ -1,10 +1,17 @@
-"""Settings for scoring checkpoints. Light to import, so that ``--help`` can show them."""
+"""Settings for captioning and scoring. Light to import, so that ``--help`` can show them."""
 
 from dataclasses import dataclass
 
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.generation.defaults import BEAM_SIZE
 from onmt_clip4cap.storage import PathLike
+
+MAX_CANDIDATES = 50
+
+
+def check_candidates(n_candidates: int) -> None:
+    if not 0 <= n_candidates <= MAX_CANDIDATES:
+        raise InputError(f"--candidates must be from 0 to {MAX_CANDIDATES}, not {n_candidates}")
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from itertools import groupby
 from typing import NamedTuple
 
 from onmt_clip4cap.storage.text import one_line
@@ -23,12 +21,6 @@ class Cue(NamedTuple):
     start_seconds: float
     end_seconds: float
     caption: str
-
-
-def merge_repeats(cues: Iterable[Cue]) -> Iterator[Cue]:
-    """Join neighbours that have the same caption."""
-    for _, repeats in groupby(cues, key=lambda cue: cue.caption):
-        yield reduce(lambda merged, cue: merged._replace(end_seconds=cue.end_seconds), repeats)
 
 
 def printable(text: str) -> str:

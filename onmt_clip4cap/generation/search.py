@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
@@ -98,12 +99,23 @@ class Search(Translator):
 
     def best_captions(self, videos: Sequence[Tensor]) -> list[str]:
         """Return one plain-text caption for each ``(n_frames, dim)`` video."""
+        return [self.vocabulary.decode(x[0].token_ids) for x in self._in_batches(videos)]
+
+    def best_hypotheses(self, videos: Sequence[Tensor], n_best: int) -> list[list[Hypothesis]]:
+        """Return up to ``n_best`` for each video, with a beam that is widened to hold them."""
+        wider = copy(self)
+        wider.n_best, wider.beam_size = n_best, max(n_best, self.beam_size)
+        return wider._in_batches(videos)
+
+    def log_probability(self, hypothesis: Hypothesis) -> float:
+        """Return a hypothesis's score without its length penalty."""
+        penalty = None if self.consensus else self._beam_search().length_penalty
+        return hypothesis.score * (penalty(1 + len(hypothesis.token_ids)) if penalty else 1)
+
+    def _in_batches(self, videos: Sequence[Tensor]) -> list[list[Hypothesis]]:
         size = batch_size_for(self.device) if self.is_clip4cap else BATCH_SIZE
-        return [
-            self.vocabulary.decode(hypotheses[0].token_ids)
-            for first in range(0, len(videos), size)
-            for hypotheses in self.search(videos[first : first + size])[0]
-        ]
+        batches = (videos[first : first + size] for first in range(0, len(videos), size))
+        return [hypotheses for batch in batches for hypotheses in self.search(batch)[0]]
 
     def search(
         self,
@@ -160,9 +172,7 @@ class Search(Translator):
     def _stepper(self, videos: Sequence[Tensor]) -> Stepper:
         averages_probabilities = getattr(self.model.generator, "_raw_probs", False)
         if self.dtype not in self._quick:
-            self._quick = {
-                self.dtype: [for_inference(member, self.dtype) for member in self.members]
-            }
+            self._quick[self.dtype] = [for_inference(x, self.dtype) for x in self.members]
         return Stepper.encoding(self._quick[self.dtype], videos, averages_probabilities)
 
     def _tokens(self) -> TokenRules:

@@ -103,7 +103,9 @@ class Stepper:
         device = next(models[0].parameters()).device
         features = torch.cat(list(videos)).to(device)
         frames = Packing(torch.tensor([len(video) for video in videos]), device)
-        memories = [x.decoder.remember(x.encoder.encode(features, frames), frames) for x in models]
+        memories = [
+            x.decoder.remember(x.encoder.encode(features, frames), frames, features) for x in models
+        ]
         return cls(models, memories, mean_of_probabilities)
 
     def log_probabilities(self, token_ids: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from onmt_clip4cap.model.generator import Generator
 from onmt_clip4cap.model.layers import initialize
 
 _SIZES = re.compile(
-    r"\w*(layers|rnn_size|vec_size|positions)|vocab_size|transformer_ff|cnn_kernel_width"
+    r"\w*(layers|rnn_size|vec_size|positions)|vocab_size|lexicon_size|transformer_ff|cnn_kernel_width"
 )
 LARGEST_UNUSED_SIZE = 2**14  # a model keeps the defaults of options that it has no use for
 
@@ -82,8 +82,12 @@ def check_weights_fit(weights: Mapping[str, Tensor], model: nn.Module) -> None:
     """Refuse weights that would leave a part of the model at its random start."""
     unfit = [
         name
-        for name, parameter in model.named_parameters()
+        for name, parameter in [*model.named_parameters(), *_lexicon_buffers(model)]
         if name not in weights or weights[name].shape != parameter.shape
     ]
     if unfit:
         raise InputError(f"the checkpoint's weights are missing or misshapen for {listed(unfit)}")
+
+
+def _lexicon_buffers(model: nn.Module) -> list[tuple[str, Tensor]]:
+    return [(name, x) for name, x in model.named_buffers() if name.startswith("decoder.lexicon.")]

@@ -17,6 +17,7 @@ from onmt_clip4cap.model.layers import (
     attention_mask,
     set_dropout,
 )
+from onmt_clip4cap.model.lexicon import N_HINTS, Hints, Lexicon
 from onmt_clip4cap.model.packing import Packing
 
 RowMap = Callable[[Tensor], Tensor]
@@ -28,10 +29,12 @@ class Memory:
 
     layers: list[KeysValues]
     mask: Tensor  # (n_videos, 1, 1, n_frames)
+    hints: Hints | None = None  # which follow the frames in the other two
 
     def map_videos(self, fn: RowMap) -> None:
         self.layers = [KeysValues(*map(fn, layer)) for layer in self.layers]
         self.mask = fn(self.mask)
+        self.hints = self.hints and Hints(*map(fn, self.hints))
 
 
 @dataclass
@@ -73,20 +76,30 @@ class Clip4CapDecoder(nn.Module):
         self.word_lut = nn.Embedding(vocab_size, settings.width)
         self.positions = Positions(n_positions, settings)
         self.layers: Any = nn.ModuleList(DecoderLayer(settings) for _ in range(n_layers))
+        self.lexicon: Lexicon | None = None
         self.state: dict[str, Any] = {}
 
     @classmethod
     def from_opt(cls, opt: Namespace, embeddings: nn.Module | None = None) -> "Clip4CapDecoder":
         """Build from options. UniVL's own embedding takes the place of ``embeddings``."""
         settings = LayerSettings.from_opt(opt)
-        return cls(settings, opt.dec_layers, opt.vocab_size, opt.token_positions)
+        self = cls(settings, opt.dec_layers, opt.vocab_size, opt.token_positions)
+        if n_words := vars(opt).get("lexicon_size"):
+            self.lexicon = Lexicon(n_words, opt.feat_vec_size, settings.width, settings.dropout)
+        return self
 
-    def remember(self, frames: Tensor, by_video: Packing) -> Memory:
-        """Prepare the encoder's packed ``(n_frames, width)`` output for :meth:`decode`."""
-        return Memory(
-            [layer.video_attention.keys_values(frames, by_video) for layer in self.layers],
-            attention_mask(by_video.is_padding[:, None]),
-        )
+    def remember(self, frames: Tensor, by_video: Packing, features: Tensor | None) -> Memory:
+        """Prepare the encoder's packed output, and for a lexicon its input, for :meth:`decode`."""
+        is_padding, hints = by_video.is_padding, None
+        if self.lexicon:
+            assert features is not None
+            hints = self.lexicon.hints(by_video.unpack(features), is_padding, self.word_lut)
+            grid = torch.cat([by_video.unpack(frames), hints.states.to(frames.dtype)], dim=1)
+            is_padding = nn.functional.pad(is_padding, (0, N_HINTS))
+            frames = grid.flatten(0, 1)
+            by_video = Packing(torch.full((len(grid),), grid.shape[1]), grid.device)
+        layers = [layer.video_attention.keys_values(frames, by_video) for layer in self.layers]
+        return Memory(layers, attention_mask(is_padding[:, None]), hints)
 
     def decode(
         self,
@@ -106,7 +119,8 @@ class Clip4CapDecoder(nn.Module):
 
         Returns:
             ``(n_tokens, width)`` outputs, and the last layer's attention over the frames,
-            ``(n_videos, n_heads, tokens a video, n_frames)``.
+            ``(n_videos, n_heads, tokens a video, n_frames)``. With a lexicon, each output is
+            followed by what it adds to the logits of its video's hints, and by their ids.
         """
         n_past = len(history)
         places = torch.arange(n_past + by_caption.n_columns, device=token_ids.device)
@@ -119,12 +133,17 @@ class Clip4CapDecoder(nn.Module):
             tokens, _ = layer.self_attention(tokens, by_caption, caption, mask)
             tokens, weights = layer.video_attention(tokens, by_video, memory.layers[i], memory.mask)
             tokens = layer.feed_forward(tokens)
-        return tokens, weights
+        if not (self.lexicon and memory.hints):
+            return tokens, weights
+        bonuses = self.lexicon.point(by_video.unpack(tokens), memory.hints).float()
+        hinted = memory.hints.token_ids[:, None].expand_as(bonuses)
+        copies = by_video.pack(torch.cat([bonuses, hinted], dim=2))
+        return torch.cat([tokens, copies], dim=1), weights[..., :-N_HINTS]
 
     # The rest is OpenNMT-py's interface: padded, time-first, and with one caption a video.
 
     def init_state(self, src: Tensor, memory_bank: Tensor, enc_hidden: None) -> None:
-        self.state = {}
+        self.state = {"features": src[:, :, 0].transpose(0, 1).contiguous()}
 
     def forward(
         self,
@@ -142,16 +161,20 @@ class Clip4CapDecoder(nn.Module):
         """
         if not step:
             frames = Packing(memory_lengths, tgt.device, n_columns=len(memory_bank))
-            memory = self.remember(frames.pack(memory_bank.transpose(0, 1)), frames)
-            self.state = {"memory": memory, "history": History()}
+            features = frames.pack(self.state["features"]) if self.lexicon else None
+            memory = self.remember(frames.pack(memory_bank.transpose(0, 1)), frames, features)
+            self.state |= {"memory": memory, "history": History()}
         n_tokens, batch_size = tgt.shape[:2]
         rows = Packing(torch.full((batch_size,), n_tokens), tgt.device)
-        outputs, weights = self.decode(tgt[:, :, 0].T.flatten(), rows, rows, **self.state)
+        memory, history = self.state["memory"], self.state["history"]
+        outputs, weights = self.decode(tgt[:, :, 0].T.flatten(), rows, rows, memory, history)
         attention = weights.float().mean(dim=1)
         return rows.unpack(outputs).transpose(0, 1), {"std": attention.transpose(0, 1)}
 
     def map_state(self, fn: Callable[[Tensor, int], Tensor]) -> None:
-        if self.state:
+        if "memory" not in self.state:
+            self.state = {name: fn(rows, 0) for name, rows in self.state.items()}
+        else:
             self.state["memory"].map_videos(lambda rows: fn(rows, 0))
             self.state["history"].map_captions(lambda rows: fn(rows, 0))
 

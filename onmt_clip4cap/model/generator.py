@@ -18,11 +18,15 @@ class Generator(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocab_size))
 
     def logits(self, states: Tensor) -> Tensor:
-        """Turn ``(..., width)`` into ``(..., vocab_size)``."""
-        return self.project(self.transform(states))
+        """Turn the decoder's outputs into ``(..., vocab_size)``."""
+        logits, copies = self.project(self.transform(states)), states[..., self.weight.shape[1] :]
+        if copies.numel():  # from a decoder with a lexicon
+            bonuses, token_ids = copies.chunk(2, dim=-1)
+            logits.scatter_add_(-1, token_ids.long(), bonuses.to(logits.dtype))
+        return logits
 
     def transform(self, states: Tensor) -> Tensor:
-        return self.norm(nn.functional.gelu(self.dense(states)))
+        return self.norm(nn.functional.gelu(self.dense(states[..., : self.weight.shape[1]])))
 
     def project(self, states: Tensor) -> Tensor:
         return nn.functional.linear(states, self.weight, self.bias)

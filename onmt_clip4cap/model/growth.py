@@ -36,11 +36,16 @@ def grown_fields(
     elif not theirs.is_wordpiece:
         wanted = {token.lower() for token in theirs.tokens}
         candidates = [word for word in candidates if word.lower() in wanted]
-    known = set(ours.tokens)
-    for token in (x for x in dict.fromkeys(candidates) if x not in known):
+    add_tokens(field, candidates)
+    return fields
+
+
+def add_tokens(field: Any, tokens: Sequence[str]) -> None:
+    """Put the tokens that a target field lacks after its own."""
+    known = set(field.vocab.itos)
+    for token in (x for x in dict.fromkeys(tokens) if x not in known):
         field.vocab.stoi[token] = len(field.vocab.itos)
         field.vocab.itos.append(token)
-    return fields
 
 
 def _letters_of(texts: Sequence[str], pieces: Vocabulary, is_uncased: bool) -> list[str]:

@@ -24,7 +24,7 @@ def for_inference(model: NMTModel, dtype: torch.dtype) -> NMTModel:
     """
     if not has_onednn(model.generator.weight.device, dtype):
         return model
-    shared = {id(parameter): parameter for parameter in model.parameters()}
+    shared = {id(x): x for x in [*model.parameters(), *model.buffers(), model.decoder.lexicon]}
     layers = {id(x): _QuickLinear(x, dtype) for x in model.modules() if isinstance(x, nn.Linear)}
     copy = deepcopy(model, shared | layers)  # which puts these in place of the originals
     copy.generator.project = _QuickLinear(model.generator, dtype).forward

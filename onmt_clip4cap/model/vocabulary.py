@@ -54,6 +54,7 @@ class Vocabulary:
         self.tokens: list[str] = field.vocab.itos
         self.is_wordpiece = field.init_token == BERT_SPECIALS["init_token"]
         self._ids = {token: i for i, token in enumerate(self.tokens)}
+        self._phrases = {token for token in self.tokens if " " in token}  # a lexicon's
         self.pad_id = self._ids[field.pad_token]
         self.unknown_id = self._ids[field.unk_token]
         self.start_id = self._ids[field.init_token]
@@ -66,7 +67,7 @@ class Vocabulary:
             id_lists = self._encode_pieces(captions)
         else:
             id_lists = (
-                [self._ids.get(word, self.unknown_id) for word in words(caption, self._field)]
+                [self._ids.get(word, self.unknown_id) for word in self._words(caption)]
                 for caption in captions
             )
         limit = self._field.tokenize.keywords["truncate"]  # -tgt_seq_length_trunc
@@ -76,6 +77,16 @@ class Vocabulary:
         """Return plain text, without the end token."""
         text = " ".join(self.tokens[i] for i in ids if i != self.end_id)
         return ADDED_SPACES.sub("", text) if self.is_wordpiece else text
+
+    def _words(self, caption: str) -> list[str]:
+        """Split a caption, but keep together two words that are one token ("polar bear")."""
+        if not self._phrases:
+            return words(caption, self._field)
+        tokens: list[str] = []
+        for word in words(caption, self._field):
+            is_joined = tokens and f"{tokens[-1]} {word}" in self._phrases
+            tokens.append(f"{tokens.pop()} {word}" if is_joined else word)
+        return tokens
 
     def _encode_pieces(self, captions: Sequence[str]) -> Iterable[list[int]]:
         from tokenizers import Tokenizer, models, normalizers, pre_tokenizers

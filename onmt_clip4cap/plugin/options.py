@@ -61,6 +61,12 @@ def add_train_options(parser: ArgumentParser) -> None:
     add("init_univl", "Start from UniVL's checkpoint.", metavar="FILE")
     add("init_bert", "Start the decoder from a BERT on the hub, or in a folder.", metavar="NAME")
     add(
+        "lexicon",
+        "Words with their text embeddings, as a .npz. The decoder sees those that match a video "
+        "best, and learns when to copy them.",
+        metavar="FILE",
+    )
+    add(
         "valid_refs",
         "References of the validation videos. Each validation then logs caption metrics, the "
         "best model by CIDEr is kept as SAVE_MODEL_best.pt, and -early_stopping_criteria takes "

@@ -1,9 +1,12 @@
 """Hugging Face's libraries: the files of a pretrained model, and its tokenizer."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from onmt_clip4cap.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 def model_file(name_or_folder: str, *file_names: str) -> Path:
@@ -19,11 +22,10 @@ def model_file(name_or_folder: str, *file_names: str) -> Path:
         if not folder.exists():
             try:
                 cached = try_to_load_from_cache(name_or_folder, file_name)  # without asking the hub
-                return Path(
-                    cached
-                    if isinstance(cached, str)
-                    else hf_hub_download(name_or_folder, file_name)
-                )
+                if isinstance(cached, str):
+                    return Path(cached)
+                logger.info("Fetching %s of %s, once", file_name, name_or_folder)
+                return Path(hf_hub_download(name_or_folder, file_name))
             except Exception as error:  # a broken connection's type is the HTTP library's own
                 cause = str(error).strip().partition("\n")[0] or repr(error)
                 if not isinstance(error, EntryNotFoundError):

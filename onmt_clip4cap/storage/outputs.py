@@ -76,6 +76,13 @@ def format_named_by(path: Path) -> str | None:
     return ending if _FORMAT_ENDINGS.fullmatch(ending) else _OTHER_ENDINGS.get(ending)
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Tell by a file's name, or else by its first bytes."""
+    if named := format_named_by(path):
+        return named == CHECKPOINT
+    return path.is_file() and _kind_of(path) == _kind_for(CHECKPOINT)
+
+
 def _is_same_file(first: Path, second: Path) -> bool:
     if first.exists() and second.exists():
         return first.samefile(second)

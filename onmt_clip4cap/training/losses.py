@@ -80,8 +80,9 @@ class Clip4CapLoss(Loss):
     def _remember(self, batch: CaptionBatch) -> Memory:
         n_frames = batch.frames_per_video
         by_video = Packing(n_frames, batch.features.device, int(n_frames.max()), rounds=True)
-        frames = self.model.encoder.encode(by_video.with_spares(batch.features), by_video)
-        return self.model.decoder.remember(frames, by_video)
+        features = by_video.with_spares(batch.features)
+        frames = self.model.encoder.encode(features, by_video)
+        return self.model.decoder.remember(frames, by_video, features)
 
     def states(self, batch: CaptionBatch) -> Tensor:
         """Return the decoder's ``(n_tokens, width)`` output before each of the batch's targets."""

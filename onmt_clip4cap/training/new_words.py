@@ -35,8 +35,8 @@ def introduce_new_words(model: NMTModel, examples: Examples, n_old: int) -> list
     new_ids, numbers = batch.target_ids[is_new].unique(return_inverse=True)
 
     def read_captions() -> tuple[Tensor, Tensor]:
-        states = generator.transform(Clip4CapLoss(model, 0).eval().states(batch))
-        return states, generator.project(states)[:, :n_old]
+        states = Clip4CapLoss(model, 0).eval().states(batch)
+        return generator.transform(states), generator.logits(states)[:, :n_old]
 
     # First guess: a word is the mean of those that the model most expected in its place.
     _, old_logits = read_captions()

@@ -22,8 +22,8 @@ def _names(text: str) -> frozenset[str]:
 # Where the files are, and on which machine the work is done. No checkpoint passes these on.
 JOB = _names(
     """config save_config data data_ids save_model overwrite keep_checkpoint single_pass
-    train_from reset_optim init_univl init_bert pre_word_vecs_enc pre_word_vecs_dec src_vocab
-    allow_tuned_videos gpuid gpu_ranks world_size gpu_backend gpu_verbose_level master_ip
+    train_from reset_optim init_univl init_bert lexicon pre_word_vecs_enc pre_word_vecs_dec
+    src_vocab allow_tuned_videos gpuid gpu_ranks world_size gpu_backend gpu_verbose_level master_ip
     master_port queue_size report_every log_file log_file_level exp_host exp tensorboard
     tensorboard_log_dir"""
 )
@@ -50,7 +50,8 @@ def stock_defaults() -> dict[str, Any]:
 
 def architecture() -> set[str]:
     """Name the options that weights dictate."""
-    return {*_actions(opts.model_opts), "frame_positions", "token_positions"} - ADJUSTABLE - JOB
+    sizes = {"frame_positions", "token_positions", "lexicon_size"}
+    return {*_actions(opts.model_opts), *sizes} - ADJUSTABLE - JOB
 
 
 def checked(options: Options) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from onmt_clip4cap.model.building import checkpoint_weights
 from onmt_clip4cap.model.growth import grown_fields
 from onmt_clip4cap.model.pretrained import Pretrained, read_bert, read_univl
 from onmt_clip4cap.model.vocabulary import Vocabulary
+from onmt_clip4cap.model.word_list import WordList
 from onmt_clip4cap.storage.manifests import check_same_origin
 from onmt_clip4cap.storage.runs import Start
 from onmt_clip4cap.training.checkpoints import (
@@ -39,6 +40,7 @@ class Origin:
     source: str = ""
     checkpoint: Checkpoint = field(default_factory=dict)
     pretrained: Pretrained | None = None  # which fills only parts of a fresh model
+    lexicon: WordList | None = None  # for a fresh model
 
     @property
     def options(self) -> dict[str, Any]:
@@ -56,7 +58,8 @@ class Origin:
         if self.start is Start.RESUMED:
             return Provenance.of(self.checkpoint).run.get("starting weights")
         if self.start is Start.FRESH:
-            return f"from {Path(self.source).name}" if self.pretrained else "at random"
+            weights = f"from {Path(self.source).name}" if self.pretrained else "at random"
+            return f"{weights}, with {self.lexicon}" if self.lexicon else weights
         digest = hashlib.sha256()
         for tensor in checkpoint_weights(self.checkpoint).values():
             digest.update(tensor.detach().float().numpy().tobytes())
@@ -71,11 +74,18 @@ def find_origin(given: Options, data: Data) -> Origin:
     """Tell how the run starts, and refuse weights that do not fit the data."""
     if not (source := given.get("train_from")):
         pretrained = _read_pretrained(given.get("init_univl"), given.get("init_bert"))
+        if "lexicon" in given:
+            if pretrained or given.get("decoder_type") != "clip4cap":
+                raise InputError("-lexicon needs a clip4cap model that starts at random")
+            lexicon = WordList.read(given["lexicon"])
+            return Origin(Start.FRESH, lexicon.added_to(data.fields), lexicon=lexicon)
         if pretrained is None:
             return Origin(Start.FRESH, data.fields)
         pretrained.check_vocabulary(Vocabulary(data.fields))
         return Origin(Start.FRESH, data.fields, pretrained.source, pretrained=pretrained)
     checkpoint = load_checkpoint(source)
+    if "lexicon" in given and not vars(checkpoint["opt"]).get("lexicon_size"):
+        raise InputError(f"{source} was trained without a lexicon, and cannot be given one")
     if checkpoint["opt"].model_type != "vec":
         raise InputError(f"{source} is a {checkpoint['opt'].model_type} model, not a captioner")
     check_same_origin(Provenance.of(checkpoint).manifest, source, data.train.manifest, data.name)

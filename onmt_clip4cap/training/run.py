@@ -179,6 +179,8 @@ def _build_loss(run: Run, origin: Origin) -> Loss:
     model = build_model(opt, origin.fields, grown(origin.checkpoint, opt.vocab_size))
     if origin.start is Start.FRESH and origin.pretrained:
         origin.pretrained.load_into(model)
+    if origin.start is Start.FRESH and origin.lexicon:
+        origin.lexicon.load_into(model, origin.fields)
     if not opt.scst:
         return build_loss(model, origin.fields, opt)
     references = run.data.train.captions_by_video()

@@ -159,6 +159,9 @@ def _dictated(given: Options, origin: Origin, data: Data) -> dict[str, Any]:
             require({"rnn_size": given[side]}, f"-{side}")
     if origin.pretrained:
         require(origin.pretrained.sizes(), origin.source)
+    if origin.lexicon:
+        n_words, dim = origin.lexicon.embeddings.shape
+        require({"lexicon_size": n_words, "feat_vec_size": dim}, origin.lexicon.source)
     for dim in data.feature_widths:
         require({"feat_vec_size": dim}, f"a feature file of {data.name}")
     vocabulary = Vocabulary(origin.fields)

@@ -113,7 +113,7 @@ def test_a_csv_name_gives_a_table_with_composed_ids(caption):
     caption("videos -o all.csv")
     assert lines("all.csv")[1].startswith("'=1+1,")
     assert read_hypotheses("all.csv")["=1+1"] == CAPTIONS["blue"]
-    assert lines("all.csv")[0] == "image_id,source,caption"
+    assert lines("all.csv")[0] == "image_id,source,caption,confidence"
     assert read_hypotheses("all.csv")["caf\xe9, 2"] == CAPTIONS["red"]
 
 
@@ -128,13 +128,13 @@ def test_each_file_of_a_subtitle_folder_spares_what_is_not_text(caption):
     "options", ["-o out/all.json", "-o out/all.csv --segment 1", "-o out --format srt"]
 )
 def test_a_rerun_does_only_what_an_interrupted_job_left(caption, options, monkeypatch):
-    captioned, real = [], Captioner._captions
+    captioned, real = [], Captioner._describe
 
-    def count(self, videos):
+    def count(self, videos, candidates):
         captioned.append(videos)
         if len(captioned) == interrupt_at:
             raise KeyboardInterrupt
-        return real(self, videos)
+        return real(self, videos, candidates)
 
     def run(more="", stop_at=None):
         nonlocal interrupt_at
@@ -145,7 +145,7 @@ def test_a_rerun_does_only_what_an_interrupted_job_left(caption, options, monkey
         return len(captioned), {path.name: path.read_bytes() for path in Path("out").iterdir()}
 
     interrupt_at = None
-    monkeypatch.setattr(Captioner, "_captions", count)
+    monkeypatch.setattr(Captioner, "_describe", count)
     monkeypatch.setattr(captioner_module, "CAPTIONS_AT_ONCE", 1)
     n_calls, expected = run()
     shutil.rmtree("out")

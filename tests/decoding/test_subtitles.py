@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onmt_clip4cap.decoding.subtitles import Cue, merge_repeats, srt_blocks, timestamp, vtt_blocks
+from onmt_clip4cap.decoding.describing import Description, merge_repeats
+from onmt_clip4cap.decoding.subtitles import Cue, srt_blocks, timestamp, vtt_blocks
 
 FORMATS = {"srt": srt_blocks, "vtt": vtt_blocks}
 AWKWARD = [
@@ -59,7 +60,11 @@ def test_no_caption_adds_or_ends_a_cue(kind, captions):
 
 @given(st.lists(st.sampled_from("ab"), min_size=1))
 def test_merging_keeps_each_moments_caption(captions):
-    merged = list(merge_repeats(Cue(n, n + 1, caption) for n, caption in enumerate(captions)))
+    segments = [(n, n + 1, Description(text, n % 3 / 3)) for n, text in enumerate(captions)]
+    merged = []
+    for start, end, said in merge_repeats(segments):
+        assert said.confidence == max(x.confidence for *_, x in segments[start:end])
+        merged.append(Cue(start, end, said.caption))
     assert [caption for start, end, caption in merged for _ in range(start, end)] == captions
     assert all(a.caption != b.caption for a, b in pairwise(merged))
 

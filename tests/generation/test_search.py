@@ -164,3 +164,15 @@ def test_a_batch_that_does_not_fit_is_halved_with_the_same_results(pretend_gpu, 
     pretend_gpu.memory_limit = weights
     with pytest.raises(InputError, match="cuda:0 has too little free memory to caption one video"):
         translator.search(videos, targets)
+
+
+@pytest.mark.parametrize("penalty", ["none", "wu", "avg"])
+def test_a_log_probability_is_the_score_of_the_caption_as_a_target(penalty):
+    translator = random_translator(0, penalty=penalty, beam_size=2, max_length=19)
+    videos = random_videos(8)
+    found = [best[-1] for best in translator.best_hypotheses(videos, 4)]
+    _, gold_scores = translator.search(videos, [x.token_ids[:-1] for x in found])
+    ended = [pair for pair in zip(found, gold_scores, strict=True) if pair[0].token_ids[-1] == 3]
+    assert ended and translator.n_best == 1
+    for hypothesis, expected in ended:
+        assert translator.log_probability(hypothesis) == pytest.approx(expected, abs=1e-3)

@@ -35,6 +35,7 @@ def test_the_stock_commands_gain_the_plugin_until_it_is_uninstalled(project, ins
     shell(f"venv/bin/python -m onmt.bin.translate {TRANSLATE} -model pieces_step_150.pt")
     assert lines("out.txt") == lines("val.best")
     assert "--backbone" in shell("venv/bin/clip4cap extract --help").stdout
+    assert shell("venv/bin/clip4cap setup starter").stdout.endswith("starter.pt\n")
     shell(f"yes | {installer} uninstall onmt-clip4cap")
     modules = shell("venv/bin/python -c 'import sys; print(*sys.modules)'").stdout
     assert "onmt_clip4cap" not in modules

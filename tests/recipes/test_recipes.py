@@ -38,6 +38,11 @@ def test_the_quick_start_learns_to_describe_unseen_videos():
     assert n_same >= len(captions) - 1
 
 
+def test_the_quick_start_captions_videos_alone_with_the_starter():
+    printed = shell("quickstart.sh new_videos").stdout
+    assert re.fullmatch(r"(new_videos/new \d.mp4\t[A-Z].*\.\n){3}", printed)
+
+
 @pytest.mark.slow
 def test_the_quick_start_takes_own_videos_and_a_rerun_keeps_the_model():
     first = shell("quickstart.sh videos captions.csv --work 'my work'")
@@ -54,7 +59,9 @@ def test_the_quick_start_takes_own_videos_and_a_rerun_keeps_the_model():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("quickstart.sh videos", "Usage: recipes/quickstart.sh"),
+        ("quickstart.sh videos a.csv b.csv", "Usage: recipes/quickstart.sh"),
+        ("quickstart.sh absent", "there is no video or folder absent"),
+        ("starter/run.sh a videos c --wordnet b", "b does not hold WordNet"),
         ("quickstart.sh videos absent.csv", "absent.csv is not a file"),
         ("msrvtt/run.sh a b c", "give its univl.pretrained.bin with --univl"),
         ("msrvtt/run.sh a b c --setting huge", "there is no setting huge"),

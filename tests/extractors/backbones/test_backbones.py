@@ -24,6 +24,7 @@ from onmt_clip4cap.extractors.settings import DEFAULT_BACKBONE, Hardware
 from onmt_clip4cap.extractors.vtm.matcher import Matcher
 from onmt_clip4cap.storage.manifests import BackboneId
 
+SIGLIP = "ViT-B-16-SigLIP2/webli"
 FP32 = Hardware(device="cpu", precision="fp32")
 
 
@@ -88,13 +89,30 @@ def test_the_default_read_directly_is_the_model_that_open_clip_builds():
     assert_encodes_like_open_clip(direct)
 
 
-def test_the_default_needs_neither_open_clip_nor_timm(still):
+def test_siglip_read_directly_is_the_model_that_open_clip_builds(still):
+    direct = load_backbone(SIGLIP)
+    assert direct.digest().startswith("0589e415cb22")  # as in stored manifests
+    frames = np.stack([np.asarray(still[1].resize((224, 224)).rotate(x)) for x in (0, 90)])
+    exact, quick = (
+        VideoEncoder((direct, BackboneId("", "")), hardware=x).encode_frames(frames)
+        for x in (FP32, Hardware("cpu"))
+    )
+    built = load_backbone("hf-hub:timm/ViT-B-16-SigLIP2")
+    assert (built.framing, *built.mean, *built.std) == (direct.framing, *direct.mean, *direct.std)
+    with torch.no_grad():
+        expected = built.encode(torch.from_numpy(frames))
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
+    assert cosine(quick, expected) > 0.998
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_presets_need_neither_open_clip_nor_timm(still, name):
     check = (
         "import sys; from onmt_clip4cap.extractors.extraction import VideoEncoder; "
-        "VideoEncoder().encode_video(sys.argv[1]); "
+        "VideoEncoder(sys.argv[2]).encode_video(sys.argv[1]); "
         "sys.exit(bool({'open_clip', 'timm', 'torchvision'} & set(sys.modules)))"
     )
-    subprocess.run([sys.executable, "-c", check, still[0]], check=True)
+    subprocess.run([sys.executable, "-c", check, still[0], name], check=True)
 
 
 @pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="the processor has no VNNI")
