@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import torch.distributed as dist
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from onmt_clip4cap.compute.processes import Process
+from onmt_clip4cap.compute.progress import progress_bar
 from onmt_clip4cap.corpora.ids import id_of_file
 from onmt_clip4cap.errors import InputError
 from onmt_clip4cap.extractors.backbones.backbone import Backbone
@@ -112,7 +112,7 @@ def fill_folder(
             _fail(extraction, video, refusal)
         else:
             to_do.append(video)
-    outcomes = tqdm(encoder.encode_videos(to_do), total=len(to_do), unit="video", disable=None)
+    outcomes = progress_bar(encoder.encode_videos(to_do), total=len(to_do), unit="video")
     with logging_redirect_tqdm():
         for video, outcome in outcomes:
             if isinstance(outcome, VideoError):

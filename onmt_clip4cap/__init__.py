@@ -8,6 +8,7 @@ _HOMES = {
     "Description": "decoding.describing",
     "STARTER": "starter",
     "VideoIndex": "extractors.vtm.search",
+    "train": "pipeline",
     "train_captioner": "training.launching",
 }
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from onmt_clip4cap.decoding.captioner import Captioner as Captioner
     from onmt_clip4cap.decoding.describing import Description as Description
     from onmt_clip4cap.extractors.vtm.search import VideoIndex as VideoIndex
+    from onmt_clip4cap.pipeline import train as train
     from onmt_clip4cap.starter import STARTER as STARTER
     from onmt_clip4cap.training.launching import train_captioner as train_captioner
 else:

@@ -3,10 +3,9 @@
 #        recipes/quickstart.sh [VIDEO_FOLDER CAPTION_FILE] [--work DIR]
 #
 # Installs what it needs. Given only a video or a folder of them, it captions them with the starter.
-#
-# Otherwise it trains a small captioner, and captions and scores videos that it did not train on.
-# Without arguments it makes videos of moving shapes. CAPTION_FILE is any table that
-# "clip4cap prepare table" reads. Results go to work/quickstart or work/own.
+# Given a table of their captions too, it runs "clip4cap train", which leaves DIR/model/model.pt.
+# Without arguments it makes videos of moving shapes, trains on them with the onmt_* commands, and
+# captions and scores others. DIR is work/own or work/quickstart by default.
 set -euo pipefail
 here=$(dirname "${BASH_SOURCE[0]}")
 source "$here/stages.sh"
@@ -27,29 +26,23 @@ else
   [[ -f ${arguments[1]} ]] || fail "${arguments[1]} is not a file"
 fi
 install_project ""
+((${#arguments[@]} == 0)) || exec clip4cap train "${arguments[@]}" -o "${work:-work/own}/model"
 count_gpus
 
-if ((${#arguments[@]})); then
-  work=${work:-work/own} videos=${arguments[0]} captions=${arguments[1]}
-  batch_size=64 model=(-rnn_size 256)
-else
-  work=${work:-work/quickstart} videos=$work/videos captions=$work/videos/captions.csv
-  batch_size=32 model=(-rnn_size 128 -dec_layers 2 -train_steps 600 -valid_steps 200 -report_every 200)
-  log "Making videos of moving shapes"
-  python "$here/shapes.py" "$videos"
-fi
+work=${work:-work/quickstart} videos=$work/videos captions=$work/videos/captions.csv
+model=(-rnn_size 128 -dec_layers 2 -train_steps 600 -valid_steps 200 -report_every 200)
+log "Making videos of moving shapes"
+python "$here/shapes.py" "$videos"
 
 log "Splitting the videos into training, validation and test"
 clip4cap prepare table "$captions" -o "$work/lists"
-[[ -e $work/lists/val.videos && -e $work/lists/test.videos ]] \
-  || fail "$captions leaves no videos for validation or testing"
 
 log "Extracting CLIP features"
 clip4cap extract "$videos" -o "$work/features"
 
 log "Training"
 preprocess "$work/lists" "$work/features" "$work"
-train "$work" "$work/model" "$batch_size" -encoder_type clip4cap -decoder_type clip4cap "${model[@]}" \
+train "$work" "$work/model" 32 -encoder_type clip4cap -decoder_type clip4cap "${model[@]}" \
   -valid_refs "$work/lists/val.refs.json" -keep_checkpoint 1 -seed 1
 
 log "Captioning the test videos with $work/model/model.pt"

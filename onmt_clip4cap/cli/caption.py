@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o --output FILE", "in place of stdout; a folder for the subtitles of several videos")
     add("--embed", "write a copy of each video with the captions as a subtitle track, to -o")
     add("--candidates N", "give N different captions of each video, the chosen one first", 0)
-    add("--consensus N", "choose among N sampled captions, in place of beam search", 0)
+    agreed = "choose among N sampled captions; 0 is beam search (default: as the checkpoint says)"
+    add("--consensus N", agreed, type=int)
     add_features(options_of(parser, "features", "By default, as the checkpoint records them."))
     add_hardware(parser)
 

@@ -12,13 +12,14 @@ from onmt_clip4cap.errors import reported_by
 # Each module has ``add_arguments(parser)`` and ``run(args)``, and imports heavy libraries only
 # inside ``run``, so that help and usage errors are instant.
 COMMANDS = (
+    "caption",
+    "train",
     "prepare",
     "extract",
     "vtm",
     "score",
     "stops",
     "vote",
-    "caption",
     "search",
     "export",
     "report",

@@ -56,6 +56,13 @@ def add_references(add: Callable) -> None:
     add_metrics(add)
 
 
+def add_columns(add: Callable) -> None:
+    add("--video-column NAME", "heading of the ids or file names")
+    add("--caption-column NAME", "heading of the captions; may be repeated", action="append")
+    add("--split-column NAME", "heading of the column with train, val or test")
+    add("--resplit", "split at random even if the files have splits")
+
+
 def add_weights(add: Callable) -> None:
     kinds = "ARCHITECTURE/WEIGHTS, hf-hub:REPOSITORY or local-dir:FOLDER of open_clip, or timm/NAME"
     add("--backbone NAME", f"the image model: {kinds}. The usual one is {DEFAULT_BACKBONE}.")

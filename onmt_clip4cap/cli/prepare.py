@@ -2,7 +2,7 @@
 
 import argparse
 
-from onmt_clip4cap.cli.options import options_of, settings_from
+from onmt_clip4cap.cli.options import add_columns, options_of, settings_from
 from onmt_clip4cap.corpora import msrvtt, msvd
 from onmt_clip4cap.corpora.columns import Columns
 from onmt_clip4cap.corpora.prepared import Output, Prepared
@@ -58,10 +58,7 @@ def _add_msvd_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add = options_of(parser)
     add("paths FILE...", "CSV, TSV, JSON or JSON Lines")
-    add("--video-column NAME", "heading of the ids or file names")
-    add("--caption-column NAME", "heading of the captions; may be repeated", action="append")
-    add("--split-column NAME", "heading of the column with train, val or test")
-    add("--resplit", "split at random even if the files have splits")
+    add_columns(add)
     add("--val-fraction F", "share of the videos held out for validation", RandomSplit.val_fraction)
     add("--test-fraction F", "share of the videos held out for testing", RandomSplit.test_fraction)
     add("--seed N", "of the split", RandomSplit.seed)

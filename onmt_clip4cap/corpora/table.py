@@ -75,7 +75,7 @@ def prepare_table(
         corpus.add(read_file(path, columns), path)
     corpus = corpus.named_like(output.featured_videos())
     videos = output.usable(list(corpus.captions), corpus)
-    splits = None if resplit else _own_splits(videos, corpus, listed(paths))
+    splits = None if resplit else own_splits(videos, corpus, listed(paths))
     splits = splits or (random_split or RandomSplit()).of(videos)
     if corpus.is_msrvtt:
         report_departures(splits, listed(paths))
@@ -83,7 +83,7 @@ def prepare_table(
     return write_prepared(corpus, splits, skipped, output, paths)
 
 
-def _own_splits(videos: Sequence[str], corpus: Annotations, source: str) -> Splits | None:
+def own_splits(videos: Sequence[str], corpus: Annotations, source: str) -> Splits | None:
     """Give the splits that the files state, unless a part of MSR-VTT is of no use with them."""
     if corpus.is_msrvtt:
         label_standard_splits(corpus, source)

@@ -64,7 +64,7 @@ class Annotations:
                 raise InputError(
                     f"{source}: the split column has {' and '.join(map(repr, labels)) or 'nothing'}"
                     f" for {video}; each video belongs to one of train, val and test, unless you "
-                    "use `clip4cap prepare table --resplit`"
+                    "pass --resplit to `clip4cap train` or `clip4cap prepare table`"
                 )
             splits[named.pop()].append(video)
         return splits

@@ -47,7 +47,8 @@ class Captioner:
         frames_per_second: In place of the rate that the checkpoint records.
         max_frames: In place of the limit that the checkpoint records.
         hardware: The device, the precision and the number of decoders.
-        consensus: Choose among this many sampled captions, in place of beam search.
+        consensus: Choose among this many sampled captions, or with 0 by beam search; by default
+            as the checkpoint records.
         frames: Take the middles of this many equal parts, in place of the recorded sampling.
     """
 
@@ -59,7 +60,7 @@ class Captioner:
         frames_per_second: float | None = None,
         max_frames: int | None = None,
         hardware: Hardware = DEFAULT_HARDWARE,
-        consensus: int = 0,
+        consensus: int | None = None,
         frames: int | None = None,
     ) -> None:
         model = load_model(checkpoint, choose_device(hardware.device))

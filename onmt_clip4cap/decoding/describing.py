@@ -40,10 +40,10 @@ def merge_repeats(segments: Iterable[Described]) -> Iterator[Described]:
 
 
 class Describer:
-    def __init__(self, model: LoadedModel, precision: str, consensus: int = 0) -> None:
+    def __init__(self, model: LoadedModel, precision: str, consensus: int | None = None) -> None:
         self._model, self._style = model, model.style
         self._search = model.search(precision)
-        if consensus:
+        if consensus := model.n_samples if consensus is None else consensus:
             self._search.consensus = model.consensus(consensus)
 
     def __call__(

@@ -39,6 +39,7 @@ def export(
     fp32: bool = False,
     frames: int | None = None,
     style: Style | None = None,
+    consensus: int | None = None,
 ) -> None:
     """Copy a checkpoint without its optimizer and private paths, and with its tuned CLIP, if any.
 
@@ -50,6 +51,7 @@ def export(
         fp32: Do not round the weights to 16 bits.
         frames: Record the middles of this many equal parts as the sampling.
         style: How ``clip4cap caption`` is to write the copy's sentences.
+        consensus: Among how many samples it is to choose by default; 0 is beam search.
     """
     check_copy_output(output, [checkpoint, vtm], is_export=True)
     model = load_model(checkpoint, torch.device("cpu"))
@@ -58,6 +60,8 @@ def export(
     extras = {"format_version": FORMAT_VERSION, **content.get("clip4cap", {})}
     if style:
         extras["style"] = asdict(style)
+    if consensus is not None:
+        extras["consensus"] = consensus and model.consensus(consensus).n_samples
     weights = model.manifest.weights if model.manifest else None
     if backbone or vtm or (weights and weights.vtm):
         image_model, weights = load_image_model(model, backbone, vtm)

@@ -38,6 +38,7 @@ class LoadedModel:
     opt: Namespace
     provenance: Provenance
     style: Style | None = None
+    n_samples: int = 0  # that ``clip4cap caption`` chooses among by default
 
     @property
     def manifest(self) -> Manifest | None:
@@ -91,8 +92,11 @@ def load_model(path: PathLike, device: torch.device) -> LoadedModel:
         model = build_model(opt, checkpoint["vocab"], checkpoint).float().to(device).eval()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    style = Style.from_dict(checkpoint.get("clip4cap", {}).get("style"), path)
-    return LoadedModel(str(path), model, checkpoint["vocab"], opt, Provenance.of(checkpoint), style)
+    extras = checkpoint.get("clip4cap", {})
+    if not isinstance(n_samples := extras.get("consensus", 0), int):
+        raise InputError(f"{path}'s record of its consensus is not a number")
+    records = Provenance.of(checkpoint), Style.from_dict(extras.get("style"), path), n_samples
+    return LoadedModel(str(path), model, checkpoint["vocab"], opt, *records)
 
 
 def load_ensemble(

@@ -14,6 +14,7 @@ from onmt_clip4cap.model.layers import Dropout, layer_norm
 N_HINTS = 12
 HIDDEN_SHARE = 0.3  # of the hints, in training, are known by their text embedding alone
 SCORE_SCALE = 10  # scores are cosines, which differ by tenths
+FIRST_USE, MOST_USES = 5, 30  # one use says much, and any past these say no more
 
 
 class Hints(NamedTuple):
@@ -48,6 +49,11 @@ class Lexicon(nn.Module):
         self.embeddings.copy_((embeddings / self.scales[:, None]).round())
         self.offsets.copy_(offsets)
         self.token_ids.copy_(token_ids)
+
+    def favour(self, token_counts: Tensor, weight: float) -> None:
+        """Raise the scores of the words that new captions use, by the log of how often."""
+        uses = token_counts[self.token_ids].clamp(max=MOST_USES)
+        self.offsets += weight * torch.log1p(FIRST_USE * uses)
 
     def scores(self, frames: Tensor, is_padding: Tensor) -> Tensor:
         """Match ``(n_videos, n_frames, dim)`` features with each word: ``(n_videos, n_words)``."""

@@ -67,6 +67,12 @@ def add_train_options(parser: ArgumentParser) -> None:
         metavar="FILE",
     )
     add(
+        "lexicon_boost",
+        "When fine-tuning for a far domain, favour the lexicon's words that the new captions use. "
+        "0.015 suits the starter.",
+        default=0.0,
+    )
+    add(
         "valid_refs",
         "References of the validation videos. Each validation then logs caption metrics, the "
         "best model by CIDEr is kept as SAVE_MODEL_best.pt, and -early_stopping_criteria takes "

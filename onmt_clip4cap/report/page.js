@@ -322,6 +322,8 @@ function start() {
   for (const [button, step] of [[byId("previous"), -1], [byId("next"), 1]]) {
     button.onclick = () => button.ariaDisabled === "true" || changeView(page + step);
   }
+  byId("note").textContent = data.note;
+  if (data.figure) byId("note").after(element("img", { id: "figure", src: data.figure, alt: "The learning curves" }));
   window.onhashchange = restoreView;
   restoreView();
 }

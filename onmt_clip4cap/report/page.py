@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,7 +13,7 @@ from typing import Any
 from onmt_clip4cap.corpora.annotations import by_own_ids
 from onmt_clip4cap.errors import InputError, listed
 from onmt_clip4cap.extractors.video.files import find_videos
-from onmt_clip4cap.report.results import describe, name_systems
+from onmt_clip4cap.report.results import Systems, describe, name_systems
 from onmt_clip4cap.report.strips import Strips, make_strips
 from onmt_clip4cap.storage import PathLike
 from onmt_clip4cap.storage.outputs import check_output
@@ -50,9 +50,22 @@ def write_report(
     check_output(output, [*hypotheses, references, videos], ["html"])
     systems = name_systems(hypotheses, references, videos, names, partial)
     found = _video_files(systems.references, video_dir, references) if video_dir else {}
+    return write_page(systems, output, found, metrics)
+
+
+def write_page(
+    systems: Systems,
+    output: PathLike,
+    videos: Mapping[str, Path],
+    metrics: Iterable[str] | None = None,
+    note: str = "",
+    figure: bytes | None = None,
+) -> dict[str, str]:
+    """Do the work of :func:`write_report`, with a note and a PNG figure under the scores."""
     with written_aside(output) as stream:
-        content = describe(systems, metrics)
-        strips = make_strips(found) if found else Strips()
+        content = describe(systems, metrics) | {"note": note}
+        content["figure"] = figure and "data:image/png;base64," + base64.b64encode(figure).decode()
+        strips = make_strips(videos) if videos else Strips()
         content["strips"] = [strips.pictures.get(video) for video in content["videos"]]
         # A name that is not valid Unicode becomes an escape, which JSON reads back.
         stream.write(_page(content).encode(errors="backslashreplace"))

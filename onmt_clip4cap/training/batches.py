@@ -76,6 +76,9 @@ class Examples:
     def video_features(self) -> Sequence[Tensor]:
         return self._features.split(self.frames_per_video.tolist())
 
+    def token_counts(self, vocab_size: int) -> Tensor:
+        return torch.from_numpy(np.bincount(self._token_ids, minlength=vocab_size))
+
     def tokens_used(self, limit: int) -> np.ndarray:
         """Return the ids below ``limit`` that occur in any caption."""
         return np.flatnonzero(np.bincount(self._token_ids)[:limit])

@@ -18,10 +18,15 @@ from onmt_clip4cap.storage.outputs import check_output
 from onmt_clip4cap.training.options import Options, checked, stock_defaults
 from onmt_clip4cap.training.run import train
 from onmt_clip4cap.training.run_files import RunFiles
+from onmt_clip4cap.training.trainer import OnStep
 
 
 def train_captioner(
-    data: PathLike, save_model: PathLike, device: str = "auto", **options: Any
+    data: PathLike,
+    save_model: PathLike,
+    device: str = "auto",
+    on_step: OnStep | None = None,
+    **options: Any,
 ) -> Path | None:
     """Do what ``onmt_train`` does, and return the checkpoint that the run chooses.
 
@@ -32,6 +37,7 @@ def train_captioner(
         data: ``onmt_preprocess``'s ``-save_data``.
         save_model: the start of the checkpoints' names. The same call again resumes.
         device: where to compute, unless ``gpu_ranks`` or ``world_size`` starts several processes.
+        on_step: called with each step's number and the number of all steps, if one process trains.
         options: ``onmt_train``'s, such as ``rnn_size=256``. The model's types default to clip4cap.
     """
     if not (options.get("train_from") or {"encoder_type", "decoder_type"} & options.keys()):
@@ -39,10 +45,10 @@ def train_captioner(
     given = checked({"data": data, "save_model": save_model, **options})
     if given.get("log_file"):
         start_logging(given)
-    return launch(given, device)
+    return launch(given, device, on_step)
 
 
-def launch(given: Options, device: str = "cpu") -> Path | None:
+def launch(given: Options, device: str = "cpu", on_step: OnStep | None = None) -> Path | None:
     """Train with these options, and return when every process of this machine has ended."""
     given = {"save_model": stock_defaults()["save_model"], **given}
     world_size, gpu_ranks = given.get("world_size", 1), given.get("gpu_ranks")
@@ -51,7 +57,7 @@ def launch(given: Options, device: str = "cpu") -> Path | None:
     elif world_size < len(gpu_ranks or [0]):
         raise InputError("-world_size must be at least 1, and at least the number of -gpu_ranks")
     elif world_size == 1:
-        obey(_join(given, choose_device("cuda:0" if gpu_ranks else device)))
+        obey(_join(given, choose_device("cuda:0" if gpu_ranks else device), on_step))
     else:
         _spawn(given, list(gpu_ranks or range(world_size)))
     return next(reversed(RunFiles(given["save_model"]).all()), None)
@@ -98,7 +104,7 @@ def _worker(index: int, given: Options, ranks: list[int]) -> None:
             raise SystemExit(128 + number)
 
 
-def _join(given: Options, device: torch.device) -> int:
+def _join(given: Options, device: torch.device, on_step: OnStep | None = None) -> int:
     backend = given.get("gpu_backend") if device.type == "cuda" else None
     with process_group(device, backend) as process:
-        return train(given, device, process)
+        return train(given, device, process, on_step)

@@ -34,7 +34,7 @@ from onmt_clip4cap.training.run_files import RunFiles, Saver
 from onmt_clip4cap.training.self_critical import SelfCriticalLoss, one_caption_a_video
 from onmt_clip4cap.training.settings import Settings
 from onmt_clip4cap.training.shards import join_corpora
-from onmt_clip4cap.training.trainer import Trainer
+from onmt_clip4cap.training.trainer import OnStep, Trainer
 from onmt_clip4cap.training.validation import Validator
 
 logger = logging.getLogger(__name__)
@@ -73,10 +73,10 @@ class Run:
         }
 
 
-def train(given: Options, device: torch.device, process: Process) -> int:
+def train(given: Options, device: torch.device, process: Process, on_step: OnStep | None) -> int:
     """Start or resume a run. Return the signal that cut it short, or 0."""
     with ExitStack() as resources:
-        return _set_up(Run.of(given, device, process), process, resources).train()
+        return _set_up(Run.of(given, device, process), process, resources).train(on_step)
 
 
 def _set_up(run: Run, process: Process, resources: ExitStack) -> Trainer:
@@ -181,6 +181,9 @@ def _build_loss(run: Run, origin: Origin) -> Loss:
         origin.pretrained.load_into(model)
     if origin.start is Start.FRESH and origin.lexicon:
         origin.lexicon.load_into(model, origin.fields)
+    if origin.start is Start.FROM_WEIGHTS and opt.lexicon_boost:
+        counts = run.plan.examples.token_counts(opt.vocab_size)
+        model.decoder.lexicon.favour(counts, opt.lexicon_boost)
     if not opt.scst:
         return build_loss(model, origin.fields, opt)
     references = run.data.train.captions_by_video()

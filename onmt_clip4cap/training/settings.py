@@ -129,6 +129,10 @@ class Settings:
                 opt.loss_temperature <= 0 or (opt.loss_temperature != 1 and not self._is_clip4cap),
                 "-loss_temperature must be above 0, and needs a clip4cap model",
             ),
+            (
+                opt.lexicon_boost and not self._origin.options.get("lexicon_size"),
+                "-lexicon_boost needs -train_from a model with a lexicon",
+            ),
             (len(opt.data_ids) != len(opt.data_weights), "give -data_weights for all -data_ids"),
             (
                 unknown,

@@ -2,7 +2,7 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -33,6 +33,8 @@ from onmt_clip4cap.training.validation import (
 )
 
 logger = logging.getLogger(__name__)
+
+OnStep = Callable[[int, int], None]
 
 
 def stage(step: int, last_steps: list[int]) -> int:
@@ -69,7 +71,7 @@ class Trainer:
         for arguments in state.get("validations", []):
             self._record(Validation(*arguments))
 
-    def train(self) -> int:
+    def train(self, on_step: OnStep | None = None) -> int:
         """Take the remaining steps. Return the signal that cut them short, or 0."""
         opt, step, signal = self.opt, self.optimizer.training_step - 1, 0
         if self._is_over(step):
@@ -94,6 +96,8 @@ class Trainer:
                     statistics = self.loss.statistics()
                 if self.validator and self._is_due(opt.valid_steps, step):
                     self._validate(step, self.validator)
+                if on_step:
+                    on_step(step, opt.train_steps)
                 signal = requests.agreed(self.device)
                 self.save_if_due(step, at_once=bool(signal))
         if signal:

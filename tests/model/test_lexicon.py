@@ -73,6 +73,15 @@ def test_the_lexicon_passes_unchanged_through_scst_fine_tuning_averaging_and_exp
     assert translate("-model export.pt") == lines("val.best")
 
 
+def test_a_boost_raises_only_the_words_that_the_new_captions_use():
+    options = "-data data -reset_optim all -train_steps 1 -lexicon_boost 0.1"
+    onmt("train", f"{options} -train_from model.pt")
+    before, after = (weights(x)["decoder.lexicon.offsets"] for x in ("model.pt", "model_step_1.pt"))
+    assert (after - before).tolist() == pytest.approx([0.1 * np.log(6)] * 152 + [0] * 4)
+    with pytest.raises(SystemExit, match="needs -train_from a model with a lexicon"):
+        onmt("train", f"{options} {TINY} -save_model new")
+
+
 def test_the_same_command_resumes_and_another_lexicon_is_another_run():
     command = f"{TRAIN} -train_steps 4 -save_checkpoint_steps 2 -lexicon"
     onmt("train", f"{command} words.npz")

@@ -47,13 +47,14 @@ def test_the_quick_start_captions_videos_alone_with_the_starter():
 def test_the_quick_start_takes_own_videos_and_a_rerun_keeps_the_model():
     first = shell("quickstart.sh videos captions.csv --work 'my work'")
     again = shell("quickstart.sh videos captions.csv --work 'my work'")
-    assert "Step " in first.stderr and "Step " not in again.stderr
+    assert "20 videos read" in first.stderr and "0 videos read, and 20" in again.stderr
     assert first.stdout == again.stdout
+    caption = Captioner("my work/model/model.pt").caption("new_videos/new 0.mp4")
+    assert re.match("A (red|green|blue|yellow) ", caption)
 
     Path("captions.csv").write_text(Path("captions.csv").read_text().replace("dark", "black"))
-    changed = shell("quickstart.sh videos captions.csv --work 'my work'", check=False)
-    assert changed.returncode == 1
-    assert "my work/model/model holds a run with training data" in changed.stderr
+    changed = shell("quickstart.sh videos captions.csv --work 'my work'")
+    assert "The earlier model is now my work/model/model-1.pt" in changed.stderr
 
 
 @pytest.mark.parametrize(
