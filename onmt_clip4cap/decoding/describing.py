@@ -42,7 +42,8 @@ def merge_repeats(segments: Iterable[Described]) -> Iterator[Described]:
 class Describer:
     def __init__(self, model: LoadedModel, precision: str, consensus: int | None = None) -> None:
         self._model, self._style = model, model.style
-        self._search = model.search(precision)
+        # With a style, an empty caption means that there is nothing to see.
+        self._search = model.search(precision, min_length=1 if model.style else 0)
         if consensus := model.n_samples if consensus is None else consensus:
             self._search.consensus = model.consensus(consensus)
 

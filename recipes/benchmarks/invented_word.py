@@ -32,15 +32,12 @@ def main(args: argparse.Namespace) -> None:
 
     others = videos[N_VIDEOS:]
     scorer = Scorer({x.stem: [*map(replaced, references[x.stem])] for x in others}, ["cider"])
-    for name, model, change in [
-        ("starter", STARTER, replaced),
-        ("result", args.work / "model.pt", str),
-    ]:
-        captions = {x.stem: change(str(text)) for x, text in Captioner(model).caption_all(others)}
-        score, n_with = (
-            scorer.score(captions).overall["CIDEr"],
-            sum(WORD in x for x in captions.values()),
-        )
+    for name, model in {"starter": STARTER, "result": args.work / "model.pt"}.items():
+        captions = {video.stem: str(text) for video, text in Captioner(model).caption_all(others)}
+        if model == STARTER:
+            captions = {video: replaced(text) for video, text in captions.items()}
+        score = scorer.score(captions).overall["CIDEr"]
+        n_with = sum(WORD in text for text in captions.values())
         print(f"{name}: CIDEr {100 * score:.1f}; {n_with} of {len(others)} captions have the word")
 
 
