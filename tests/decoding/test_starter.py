@@ -48,7 +48,8 @@ def folder(videos, monkeypatch):
 
 def test_it_is_small_and_says_nothing_of_where_it_was_made():
     assert STARTER.stat().st_size <= 20_000_000
-    assert not [x for x in vars(load_checkpoint(STARTER)["opt"]).values() if "/" in str(x)]
+    paths = {str(x) for x in vars(load_checkpoint(STARTER)["opt"]).values() if "/" in str(x)}
+    assert paths <= {"runs/onmt"}  # OpenNMT-py's default
 
 
 def test_the_command_needs_only_a_video():
@@ -68,6 +69,7 @@ def test_blank_video_gets_no_caption_and_no_cue(captioner):
 
 def test_it_sees_the_edge_of_a_wide_frame(captioner):
     wide = Image.new("RGB", (1800, 600))
+    assert not captioner.caption(wide)
     wide.paste(Image.open(PORTRAIT))
     assert captioner.caption(wide)
 
